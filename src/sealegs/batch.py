@@ -1,0 +1,51 @@
+"""What a method sees of images: named tensors with one row an image, and never a path or a label."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from PIL.Image import Image
+from torch import Tensor
+
+EMBEDDING = "embedding"
+
+
+@dataclass(frozen=True)
+class Feature:
+    """How to compute one tensor of a `Batch` from pixels.
+
+    Most methods need only the embedding. One that needs more (augmented views, pixels to take
+    gradients through, a second encoder's output) names a further Feature. The pipeline computes,
+    queues and saves it without knowing what it is.
+    """
+
+    prepare: Callable[[Image], Tensor]
+    """From one RGB image to a tensor of fixed shape. The full-size image is let go after this."""
+
+    encode: Callable[[Tensor], Tensor]
+    """From stacked prepared images to one row an image."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    tensors: Mapping[str, Tensor]
+
+    @staticmethod
+    def join(batches: Sequence["Batch"]) -> "Batch":
+        filled = [batch for batch in batches if len(batch)]
+        names = filled[0].tensors if filled else ()
+        return Batch({name: torch.cat([batch.tensors[name] for batch in filled]) for name in names})
+
+    @property
+    def embeddings(self) -> Tensor:
+        """Unit image embeddings, B x d."""
+        return self.tensors[EMBEDDING]
+
+    def __len__(self) -> int:
+        return len(self.embeddings) if self.tensors else 0
+
+    def __getitem__(self, rows: slice | Tensor) -> "Batch":
+        return Batch({name: tensor[rows] for name, tensor in self.tensors.items()})
+
+    def to(self, device: torch.device | str) -> "Batch":
+        return Batch({name: tensor.to(device) for name, tensor in self.tensors.items()})

@@ -1,0 +1,18 @@
+"""The one error that bad input raises, and helpers that keep its message to a line."""
+
+import textwrap
+
+
+class SealegsError(ValueError):
+    """Input that sealegs cannot use. The message is one line and names the cause."""
+
+
+def brief(error: BaseException) -> str:
+    """Another library's error as one short line."""
+    text = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    return textwrap.shorten(text, 240, placeholder=" ...")
+
+
+def quoted(text: str) -> str:
+    """A user's text, quoted, escaped and cut to fit in a message."""
+    return repr(text if len(text) <= 60 else text[:57] + "...")

@@ -1,0 +1,1 @@
+"""CLIP models. No code outside this package knows open_clip."""

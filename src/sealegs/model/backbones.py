@@ -1,0 +1,17 @@
+"""The two models of the paper, under the short names that it uses."""
+
+from typing import NamedTuple
+
+DEFAULT_MODEL = "ViT-B/16"
+
+
+class Backbone(NamedTuple):
+    open_clip_name: str
+    fingerprint: str
+    """Lets a file that records only the short name be matched to the same weights from a local folder."""
+
+
+BACKBONES = {
+    "ViT-B/16": Backbone("ViT-B-16-quickgelu:openai", "056557516685cc82"),
+    "RN50": Backbone("RN50-quickgelu:openai", "f27a6ab677410e88"),
+}

@@ -1,0 +1,74 @@
+"""A loaded, frozen CLIP model."""
+
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from open_clip.layers import QuickGELU
+from PIL.Image import Image
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from sealegs.batch import Feature
+from sealegs.errors import SealegsError
+from sealegs.model.backbones import BACKBONES
+from sealegs.model.devices import own_torch_modes
+from sealegs.model.text import TextEncoder
+
+_SAMPLES_PER_TENSOR = 256
+
+
+class Model:
+    """Both encoders of one model. Nothing changes it, so any number of classifiers can share it."""
+
+    def __init__(
+        self, name: str, network: Any, tokenizer: Any, preprocess: Callable[[Image], Tensor]
+    ) -> None:
+        self.name = name
+        self.network = network.eval().requires_grad_(False)
+        self.device: torch.device = network.logit_scale.device
+        self.logit_scale = float(network.logit_scale.exp())
+        self.fingerprint = _fingerprint(network)
+        self.text = TextEncoder(name, network, tokenizer)
+        self.dimensions = self.text.embed(["a"]).shape[1]
+        self.image_embedding = Feature(prepare=preprocess, encode=self._embed_pixels)
+
+    def __repr__(self) -> str:
+        return f"Model({self.name!r}, device={str(self.device)!r})"
+
+    def probabilities(self, image_embeddings: Tensor, class_embeddings: Tensor) -> Tensor:
+        return self.logits(image_embeddings, class_embeddings).softmax(dim=1)
+
+    def logits(self, image_embeddings: Tensor, class_embeddings: Tensor) -> Tensor:
+        return self.logit_scale * image_embeddings @ class_embeddings.T
+
+    def check_made(self, what: str, name: str, fingerprint: str | None) -> None:
+        """Refuse `what` unless the model that it records is this one."""
+        if fingerprint is None and name in BACKBONES:
+            fingerprint = BACKBONES[name].fingerprint
+        if fingerprint == self.fingerprint or (fingerprint is None and name == self.name):
+            return
+        other = "whose weights differ from the ones loaded" if name == self.name else f"not {self.name!r}"
+        raise SealegsError(f"{what} was made by the model {name!r}, {other}; choose the model that made it")
+
+    @own_torch_modes()
+    @torch.no_grad()
+    def _embed_pixels(self, pixels: Tensor) -> Tensor:
+        return normalize(self.network.encode_image(pixels.to(self.device)), dim=1)
+
+
+def _fingerprint(network: Any) -> str:
+    """Identify the weights, whatever name or folder they were loaded from.
+
+    Stored files hold this value, so its recipe must not change. It leaves out the names and the order
+    of the tensors, which differ between open_clip's classes. The activation counts: the same weights
+    give other embeddings with the wrong one.
+    """
+    digests = []
+    for parameter in network.parameters():
+        values = parameter.flatten()
+        sample = values[:: max(1, len(values) // _SAMPLES_PER_TENSOR) | 1]
+        digests.append(hashlib.sha256(sample.cpu().numpy().astype("<f4").tobytes()).digest())
+    quick_gelu = any(isinstance(module, QuickGELU) for module in network.modules())
+    return hashlib.sha256(b"".join(sorted(digests)) + bytes([quick_gelu])).hexdigest()[:16]

@@ -1,0 +1,113 @@
+"""From what a user passes as `model` to a loaded Model."""
+
+import copy
+import difflib
+import os
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import open_clip
+import torch
+from open_clip.transform import PreprocessCfg, image_transform_v2
+
+from sealegs.errors import SealegsError, brief
+from sealegs.model.backbones import BACKBONES, DEFAULT_MODEL
+from sealegs.model.clip import Model
+from sealegs.model.devices import check_precision, own_torch_modes, pick_device
+
+ModelChoice: TypeAlias = str | os.PathLike[str] | Model | torch.nn.Module
+
+UNNAMED_MODEL = "(an open_clip module)"
+_HUB_PREFIX = "hf-hub:"
+
+
+@own_torch_modes()
+def load_model(
+    model: ModelChoice = DEFAULT_MODEL,
+    *,
+    device: str | torch.device | None = None,
+    precision: str | None = None,
+) -> Model:
+    """Load a model once, to share between classifiers.
+
+    `model` is "ViT-B/16", "RN50", an open_clip "ARCHITECTURE:WEIGHTS", "hf-hub:ORG/NAME", a folder in
+    open_clip's layout, or a model that sealegs or open_clip has already loaded.
+    """
+    check_precision(precision)
+    if isinstance(model, Model):
+        if device not in (None, "auto") and pick_device(device) != model.device:
+            raise SealegsError(f"device is {str(device)!r}, but the model given is on {model.device}")
+        return model
+    if isinstance(model, torch.nn.Module):
+        return _adopt(model, device)
+    if not isinstance(model, str | os.PathLike):
+        raise SealegsError(f"model must be a name, a folder or a loaded model, not {type(model).__name__}")
+    return _open(os.fspath(model), pick_device(device))
+
+
+def _open(name: str, device: torch.device) -> Model:
+    weights = None
+    if name.startswith(_HUB_PREFIX):
+        architecture = name
+    elif name not in BACKBONES and name and Path(name).is_dir():
+        name = str(Path(name).resolve())
+        architecture = f"local-dir:{name}"
+    else:
+        architecture, weights = _published(BACKBONES[name].open_clip_name if name in BACKBONES else name)
+    # open_clip only warns when weights trained with QuickGELU meet an architecture without it.
+    quick_gelu = bool(weights and open_clip.get_pretrained_cfg(architecture, weights).get("quick_gelu"))
+    try:
+        tokenizer = open_clip.get_tokenizer(architecture)
+        network = open_clip.create_model(
+            architecture, weights, device=device, force_quick_gelu=quick_gelu, require_pretrained=True
+        )
+    except ModuleNotFoundError as error:
+        raise SealegsError(
+            f"the model {name!r} needs the {error.name} package: pip install {error.name}"
+        ) from error
+    except Exception as error:  # the hub, json, safetensors and torch each raise their own types
+        raise SealegsError(
+            f"cannot get the weights of {name!r} (with no network, give a folder that holds "
+            f"open_clip_config.json and open_clip_model.safetensors): {brief(error)}"
+        ) from error
+    return Model(name, network, tokenizer, _preprocess(name, network))
+
+
+def _published(name: str) -> tuple[str, str]:
+    """Split ARCHITECTURE:WEIGHTS, both of which open_clip must know."""
+    architecture, _, weights = name.partition(":")
+    architecture = architecture.replace("/", "-")
+    architectures = sorted({known for known, _ in open_clip.list_pretrained()})
+    if architecture not in architectures:
+        close = difflib.get_close_matches(architecture, architectures)
+        raise SealegsError(
+            f"unknown model {name!r}; choose from {', '.join(BACKBONES)}, a folder, {_HUB_PREFIX}ORG/NAME, "
+            "or an open_clip ARCHITECTURE:WEIGHTS such as ViT-B-32:laion2b_s34b_b79k"
+            + (f" (similar architectures: {', '.join(close)})" if close else "")
+        )
+    if not open_clip.is_pretrained_cfg(architecture, weights):
+        choices = (f"{architecture}:{tag}" for tag in open_clip.list_pretrained_tags_by_model(architecture))
+        raise SealegsError(f"the model {name!r} names no known weights; choose from {', '.join(choices)}")
+    return architecture, weights
+
+
+def _adopt(module: Any, device: str | torch.device | None) -> Model:
+    """Wrap a caller's open_clip module. Its weights are shared, and its mode and flags are left alone."""
+    tokenizer = open_clip.SimpleTokenizer(context_length=getattr(module, "context_length", None))
+    if not hasattr(module, "encode_text") or getattr(module, "vocab_size", None) != tokenizer.vocab_size:
+        raise SealegsError(
+            "a module given as model must come from open_clip and use CLIP's tokenizer; "
+            "give any other by its name or folder"
+        )
+    shared = {id(p): torch.nn.Parameter(p.detach(), requires_grad=False) for p in module.parameters()}
+    network = copy.deepcopy(module, shared).float()
+    if device is not None:
+        network.to(pick_device(device))
+    return Model(UNNAMED_MODEL, network, tokenizer, _preprocess(UNNAMED_MODEL, network))
+
+
+def _preprocess(name: str, network: Any) -> Any:
+    if not hasattr(network, "visual") or not hasattr(network, "logit_scale"):
+        raise SealegsError(f"the model {name!r} does not match images to text")
+    settings = PreprocessCfg(**open_clip.get_model_preprocess_cfg(network))
+    return image_transform_v2(settings, is_train=False)

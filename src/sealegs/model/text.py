@@ -1,0 +1,60 @@
+"""From text to tokens and embeddings, for any open_clip text tower."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import open_clip
+import torch
+from torch import Tensor
+
+from sealegs.errors import SealegsError, quoted
+from sealegs.model.packing import Tokens
+from sealegs.model.prompt_encoder import PromptEncoder, packing_obstacle
+
+IMAGENET_TEMPLATES: tuple[str, ...] = tuple(fill("{}") for fill in open_clip.OPENAI_IMAGENET_TEMPLATES)
+
+_PADDED_BATCH = 64
+
+
+class TextEncoder:
+    def __init__(self, model_name: str, network: Any, tokenizer: Any) -> None:
+        self._model_name = model_name
+        self._network = network
+        self._tokenizer = tokenizer
+        self.context_length: int = tokenizer.context_length
+        # CustomTextCLIP keeps the tower's parts under `text`; CLIP holds them itself.
+        tower = getattr(network, "text", network)
+        self._obstacle = packing_obstacle(tower)
+        self._packed = None if self._obstacle else PromptEncoder(tower)
+
+    def prompt_encoder(self) -> PromptEncoder:
+        """The encoder that gradients pass through, for methods that learn a prompt."""
+        if self._packed is None:
+            raise SealegsError(
+                f"the model {self._model_name!r} cannot learn a prompt: its text tower {self._obstacle}; "
+                "choose another model, or the method zero-shot"
+            )
+        return self._packed
+
+    def word_tokens(self, text: str) -> Tokens:
+        """The tokens of `text` alone, with no start or end token."""
+        return tuple(self._tokenizer.encode(text))
+
+    def tokenize(self, text: str) -> Tokens:
+        """The tokens of a whole prompt. The tokenizer's own call would cut a long one silently."""
+        tokens = tuple(self._tokenizer.encode(text, add_special_tokens=True))
+        if len(tokens) > self.context_length:
+            raise SealegsError(
+                f"class name too long: the prompt {quoted(text)} has {len(tokens)} tokens, "
+                f"and {self._model_name!r} reads at most {self.context_length}"
+            )
+        return tokens
+
+    @torch.no_grad()
+    def embed(self, texts: Sequence[str]) -> Tensor:
+        """Embeddings as the tower gives them, not yet of unit length."""
+        tokens = [self.tokenize(text) for text in texts]
+        if self._packed is not None:
+            return self._packed.encode(self._packed.pack(tokens))
+        padded = self._tokenizer(list(texts)).to(self._network.logit_scale.device)
+        return torch.cat([self._network.encode_text(p, normalize=False) for p in padded.split(_PADDED_BATCH)])
