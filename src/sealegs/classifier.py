@@ -1,0 +1,185 @@
+"""The front door."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from numbers import Integral
+from pathlib import Path
+from typing import Any, Self, TypeAlias
+
+import torch
+
+from sealegs.errors import SealegsError
+from sealegs.inputs.classes import ClassSpec, as_classes
+from sealegs.inputs.decode import ImageLike
+from sealegs.inputs.images import Images
+from sealegs.inputs.rows import Rows
+from sealegs.inputs.source import Source
+from sealegs.inputs.spool import Spool
+from sealegs.labeller import Labeller
+from sealegs.learner import Learner
+from sealegs.methods import DEFAULT_METHOD, find_method
+from sealegs.methods.parts.method import LearningMethod, Method
+from sealegs.model.backbones import DEFAULT_MODEL
+from sealegs.model.clip import Model
+from sealegs.model.devices import own_torch_modes
+from sealegs.model.loading import UNNAMED_MODEL, ModelChoice, load_model
+from sealegs.progress import Progress, reporting
+from sealegs.result import Result
+from sealegs.state import Description, read_state, write_state
+
+Inputs: TypeAlias = Iterable[ImageLike] | Source
+
+
+class Classifier:
+    """Labels images from class names, and adapts to the images that it is shown.
+
+    `images` is any iterable of paths, bytes, PIL images or uint8 arrays, or an `Embeddings`, a `Folder`
+    or an `EmbeddingFile`. Further keywords are the method's options, which `sealegs methods` lists.
+    """
+
+    def __init__(
+        self,
+        classes: Iterable[str | ClassSpec],
+        method: str = DEFAULT_METHOD,
+        model: ModelChoice = DEFAULT_MODEL,
+        *,
+        device: str | torch.device | None = None,
+        precision: str | None = None,
+        seed: int = 0,
+        **options: Any,
+    ) -> None:
+        self.classes = as_classes(classes)
+        self.method_name = method
+        method_type = find_method(method)
+        self.options = method_type.options_type.parse(method, options)
+        if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**63:
+            raise SealegsError(f"seed must be a whole number from 0 to 2**63 - 1, not {seed!r}")
+        self.seed: int = int(seed)
+        self.model: Model = load_model(model, device=device, precision=precision)
+        with own_torch_modes():
+            self.method: Method[Any] = method_type(
+                self.model, [c.wordings for c in self.classes], self.options, self.seed
+            )
+            self._learner: Learner | None = (
+                Learner(self.method) if isinstance(self.method, LearningMethod) else None
+            )
+        self._labeller: Labeller = Labeller(self.classes, self.method)
+
+    def __repr__(self) -> str:
+        return (
+            f"Classifier({len(self.classes)} classes, method={self.method_name!r}, model={self.model.name!r})"
+        )
+
+    @property
+    def learns(self) -> bool:
+        """Whether the method carries anything from one image to the next."""
+        return self._learner is not None
+
+    @property
+    def dropped_updates(self) -> int:
+        """How many updates were undone because they were not finite."""
+        return self._learner.method.dropped_updates if self._learner else 0
+
+    def fit(self, images: Inputs, *, progress: Progress | None = None) -> Self:
+        """Learn from a finite set, on top of what is already learned. Unreadable images are passed over."""
+        source = _as_source(images)
+        if self._learner:
+            with self._spool(source, progress) as spool:
+                self._learner.fit(spool, self.seed, progress)
+        return self
+
+    def fit_predict(self, images: Inputs, *, progress: Progress | None = None) -> Result:
+        """Learn from all of a finite set, then label all of it. Each image is encoded once."""
+        return Result.join(self.iter_fit_predict(images, progress=progress), len(self.classes))
+
+    def step(self, images: Inputs, *, flush: bool = False, progress: Progress | None = None) -> Result:
+        """Learn from the next frames of a stream, and label them now.
+
+        Frames queue until the method's batch is full. `flush` marks the end of the stream: what is
+        left is learned from as a short batch, before it is labelled.
+        """
+        return Result.join(self.iter_step(images, flush=flush, progress=progress), len(self.classes))
+
+    def predict(self, images: Inputs, *, progress: Progress | None = None) -> Result:
+        """Label images, with no lasting change."""
+        return Result.join(self.iter_predict(images, progress=progress), len(self.classes))
+
+    def iter_fit_predict(self, images: Inputs, *, progress: Progress | None = None) -> Iterator[Result]:
+        """`fit_predict` in pieces, for a set whose N x K probabilities should not be held at once."""
+        if self._learner is None:
+            yield from self.iter_predict(images, progress=progress)
+            return
+        with self._spool(_as_source(images), progress) as spool:
+            self._learner.fit(spool, self.seed, progress)
+            yield from map(
+                self._labeller.label, reporting(spool.in_input_order(), progress, "Labelling", len(spool))
+            )
+
+    def iter_step(
+        self, images: Inputs, *, flush: bool = False, progress: Progress | None = None
+    ) -> Iterator[Result]:
+        """`step` in pieces, one for each batch."""
+        source = _as_source(images)
+        runs = self._read(source, progress, "Labelling")
+        if self._learner:
+            runs = self._learner.follow(runs, flush=flush, size=source.size)
+        return map(self._labeller.label, runs)
+
+    def iter_predict(self, images: Inputs, *, progress: Progress | None = None) -> Iterator[Result]:
+        """`predict` in pieces."""
+        return map(self._labeller.label, self._read(_as_source(images), progress, "Labelling"))
+
+    @own_torch_modes()
+    def reset(self) -> None:
+        """Forget all that was learned or queued."""
+        if self._learner:
+            self._learner.reset()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write what was learned and queued, with the classes, the options and the model's identity."""
+        description = Description(
+            method=self.method_name,
+            options=self.options.model_dump(mode="json"),
+            classes=self.classes,
+            model=self.model.name,
+            model_fingerprint=self.model.fingerprint,
+            seed=self.seed,
+            dropped_updates=self.dropped_updates,
+        )
+        write_state(Path(path), description, self._learner.state() if self._learner else {})
+
+    @classmethod
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        model: ModelChoice | None = None,
+        *,
+        device: str | torch.device | None = None,
+        precision: str | None = None,
+    ) -> Self:
+        """Go on from a saved state. `model` must have the weights that it records, which are the default."""
+        with own_torch_modes():
+            saved, tensors = read_state(Path(path))
+            if model is None and saved.model == UNNAMED_MODEL:
+                raise SealegsError(f"{path} was made by a model with no name; give that model")
+            loaded = load_model(saved.model if model is None else model, device=device, precision=precision)
+            loaded.check_made(f"the state file {path}", saved.model, saved.model_fingerprint)
+            classifier = cls(saved.classes, saved.method, loaded, seed=saved.seed, **saved.options)
+            if classifier._learner:
+                classifier._learner.restore(tensors)
+                classifier._learner.method.dropped_updates = saved.dropped_updates
+        return classifier
+
+    def _read(self, source: Source, progress: Progress | None, stage: str) -> Iterator[Rows]:
+        return reporting(source.read(self.model, self.method.features()), progress, stage, source.size)
+
+    @contextmanager
+    def _spool(self, source: Source, progress: Progress | None) -> Iterator[Spool]:
+        with tempfile.TemporaryFile() as file:
+            yield Spool(self._read(source, progress, "Encoding"), file)
+
+
+def _as_source(images: Inputs) -> Source:
+    return images if isinstance(images, Source) else Images(images)

@@ -1,0 +1,1 @@
+"""What comes in: class lists, and sources of images or embeddings."""

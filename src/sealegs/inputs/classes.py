@@ -1,0 +1,84 @@
+"""Class lists: from Python, from the command line and from a text file."""
+
+import csv
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from sealegs.errors import SealegsError, brief, quoted
+
+# Far above what any tokenizer takes. Tokenizing one long word takes quadratic time.
+MAX_NAME_CHARACTERS = 1000
+MAX_FILE_BYTES = 4 * 2**20
+
+
+@dataclass(frozen=True)
+class ClassSpec:
+    """A class that needs more than a name.
+
+    The model reads `wordings` (by default the label, with spaces for underscores) and results carry
+    `label`. An image that is nearest to a `background` class gets no label.
+    """
+
+    label: str
+    wordings: Sequence[str] = ()
+    background: bool = False
+
+    def __post_init__(self) -> None:
+        label = _clean(self.label)
+        given = [self.wordings] if isinstance(self.wordings, str) else list(self.wordings)
+        object.__setattr__(self, "label", label)
+        object.__setattr__(self, "wordings", tuple(map(_clean, given or [label.replace("_", " ")])))
+
+
+def _clean(name: object) -> str:
+    if not isinstance(name, str):
+        raise SealegsError(f"a class name must be text, not {type(name).__name__}")
+    if len(name) > MAX_NAME_CHARACTERS:
+        raise SealegsError(f"class name too long: {quoted(name)} has over {MAX_NAME_CHARACTERS} characters")
+    name = unicodedata.normalize("NFC", " ".join(name.split()))
+    if not name:
+        raise SealegsError("a class name is empty")
+    if any(unicodedata.category(character) in ("Cc", "Cs") for character in name):
+        raise SealegsError(f"the class name {quoted(name)} holds a control character or is not UTF-8 text")
+    return name
+
+
+def as_classes(classes: Iterable[str | ClassSpec]) -> tuple[ClassSpec, ...]:
+    # A set has no order to give the indices, and a mapping's values would be lost.
+    if isinstance(classes, str | bytes | set | Mapping) or not isinstance(classes, Iterable):
+        raise SealegsError(f"classes must be a list of names, not {type(classes).__name__}")
+    specs = tuple(entry if isinstance(entry, ClassSpec) else ClassSpec(entry) for entry in classes)
+    if len(specs) < 2:
+        found = f"only {quoted(specs[0].label)}" if specs else "none"
+        raise SealegsError(f"at least two classes are needed, and the list has {found}")
+    return specs
+
+
+def split_classes(text: str) -> tuple[ClassSpec, ...]:
+    """Names between commas. One that holds a comma goes in double quotes."""
+    try:
+        names = [name for row in csv.reader(text.splitlines(), skipinitialspace=True) for name in row]
+    except csv.Error as error:
+        raise SealegsError(f"cannot read the class list: {brief(error)}") from error
+    return as_classes(name for name in names if name.strip())
+
+
+def read_classes(path: Path) -> tuple[ClassSpec, ...]:
+    """A UTF-8 text file with one name a line."""
+    form = "UTF-8 text with one class name a line"
+    # Read as lines, a header or a bracket would silently become a class.
+    if path.suffix.lower() in (".csv", ".tsv", ".json", ".yaml", ".yml"):
+        raise SealegsError(f"the class file {path} must be plain {form}, not {path.suffix}")
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise SealegsError(f"cannot read the class file {path}: {brief(error)}") from error
+    if len(content) > MAX_FILE_BYTES:
+        raise SealegsError(f"the class file {path} is over the limit of {MAX_FILE_BYTES // 2**20} MiB")
+    try:
+        return as_classes(line for line in content.decode("utf-8-sig").splitlines() if line.strip())
+    except (UnicodeDecodeError, SealegsError) as error:
+        raise SealegsError(f"the class file {path} must be {form}: {brief(error)}") from error

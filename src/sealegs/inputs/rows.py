@@ -1,0 +1,54 @@
+"""Runs of inputs as they travel from a source to a method."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from sealegs.batch import Batch
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Consecutive inputs. `batch` has a row for each one that has no error."""
+
+    paths: list[str | None]
+    errors: list[str | None]
+    batch: Batch
+
+    @staticmethod
+    def join(parts: Sequence["Rows"]) -> "Rows":
+        return Rows(
+            [path for part in parts for path in part.paths],
+            [error for part in parts for error in part.errors],
+            Batch.join([part.batch for part in parts]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def readable(self) -> list[int]:
+        """Where the rows of `batch` stand."""
+        return [row for row, error in enumerate(self.errors) if error is None]
+
+    def split(self, images: int) -> tuple["Rows", "Rows"]:
+        """Cut just after the given number of readable inputs."""
+        cut = self.readable()[images - 1] + 1
+        return (
+            Rows(self.paths[:cut], self.errors[:cut], self.batch[:images]),
+            Rows(self.paths[cut:], self.errors[cut:], self.batch[images:]),
+        )
+
+
+def regroup(runs: Iterable[Rows], first: int, size: int) -> Iterator[Rows]:
+    """Cut anew, into runs of `first` and then `size` readable inputs. Only the last can hold fewer."""
+    waiting: list[Rows] = []
+    missing = first
+    for rows in runs:
+        while len(rows.batch) >= missing:
+            head, rows = rows.split(missing)
+            yield Rows.join([*waiting, head])
+            waiting, missing = [], size
+        if len(rows):
+            waiting.append(rows)
+            missing -= len(rows.batch)
+    if waiting:
+        yield Rows.join(waiting)

@@ -1,0 +1,79 @@
+"""A finite source's features, kept on disk so that they can be gone through again in any order."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import IO, Any
+
+import numpy as np
+import torch
+
+from sealegs.batch import Batch
+from sealegs.inputs.rows import Rows
+
+_ROWS_AT_A_TIME = 1024
+
+
+class Spool:
+    """Only paths and errors stay in memory."""
+
+    def __init__(self, runs: Iterable[Rows], file: IO[bytes]) -> None:
+        self._file = file
+        self._paths: list[str | None] = []
+        self._errors: list[str | None] = []
+        self._record: np.dtype[Any] = np.dtype([])
+        for rows in runs:
+            self._paths += rows.paths
+            self._errors += rows.errors
+            if len(rows.batch):
+                self._write(rows.batch)
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def learning_order(self, seed: int) -> list[int]:
+        return learning_order([p for p, e in zip(self._paths, self._errors, strict=True) if e is None], seed)
+
+    def take(self, images: Sequence[int]) -> Batch:
+        """Readable inputs, by their place among the readable ones."""
+        # Plain reads: the pages of a memory map would count towards the process's memory.
+        content = bytearray()
+        for image in images:
+            self._file.seek(image * self._record.itemsize)
+            content += self._file.read(self._record.itemsize)
+        if not content:
+            return Batch({})
+        records = np.frombuffer(content, self._record)
+        return Batch({name: torch.from_numpy(records[name].copy()) for name in self._record.names or ()})
+
+    def in_input_order(self) -> Iterator[Rows]:
+        images = range(0)
+        for start in range(0, len(self), _ROWS_AT_A_TIME):
+            errors = self._errors[start : start + _ROWS_AT_A_TIME]
+            images = range(images.stop, images.stop + errors.count(None))
+            yield Rows(self._paths[start : start + _ROWS_AT_A_TIME], errors, self.take(images))
+
+    def _write(self, batch: Batch) -> None:
+        arrays = {name: tensor.numpy() for name, tensor in batch.tensors.items()}
+        self._record = np.dtype([(name, array.dtype, array.shape[1:]) for name, array in arrays.items()])
+        records = np.empty(len(batch), self._record)
+        for name, array in arrays.items():
+            records[name] = array
+        self._file.write(records.tobytes())
+
+
+def learning_order(paths: Sequence[str | None], seed: int) -> list[int]:
+    """Sort by a seeded hash of each path below the folder that they share, or of its place if it has none.
+
+    So the order does not depend on how the files were listed, nor on where their folder is.
+    """
+    # Not commonpath, which refuses a mix of absolute and relative paths.
+    common = os.path.commonprefix([path for path in paths if path is not None])  # noqa: RUF071
+    shared = common.rfind("/") + 1
+
+    def key(place: int) -> bytes:
+        path = paths[place]
+        name = str(place) if path is None else path[shared:]
+        return hashlib.blake2b(f"{seed}/{name}".encode(), digest_size=8).digest()
+
+    return sorted(range(len(paths)), key=key)

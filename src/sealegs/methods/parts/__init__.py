@@ -1,0 +1,1 @@
+"""What methods are built from: their base class, options, prompts, losses and averages."""

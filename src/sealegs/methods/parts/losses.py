@@ -1,0 +1,35 @@
+"""Losses on B x K logits."""
+
+from torch import Tensor
+from torch.nn.functional import cross_entropy, kl_div
+
+
+def entropy(logits: Tensor) -> Tensor:
+    """Each row's entropy, in nats."""
+    log_p = logits.log_softmax(dim=1)
+    return -(log_p.exp() * log_p).sum(dim=1)
+
+
+def pseudo_label_loss(logits: Tensor) -> Tensor:
+    """The mean of -log p_y, where y is each row's own most likely class."""
+    return cross_entropy(logits, logits.argmax(dim=1))
+
+
+def conjugate_loss(logits: Tensor, epsilon: float) -> Tensor:
+    """The Poly-1 loss against its conjugate pseudo-label y* (Goyal et al. 2022), as a mean over rows.
+
+    y* solves (I + ε diag(p) - ε p pᵀ) y* = p, which gives y* ∝ p / (1 + ε p) with a sum of 1.
+    It must stay in the graph: with y* detached, the gradient is exactly zero.
+    """
+    log_p = logits.log_softmax(dim=1)
+    p = log_p.exp()
+    label = p / (1 + epsilon * p)
+    label = label / label.sum(dim=1, keepdim=True)
+    # logsumexp(h) - y*.h, written as -y*.log p so that large logits do not cancel.
+    return (label * (epsilon * (1 - p) - log_p)).sum(dim=1).mean()
+
+
+def distillation_loss(logits: Tensor, teacher_logits: Tensor) -> Tensor:
+    """KL(teacher ‖ student), summed over the batch and divided by B K."""
+    log_p, log_q = logits.log_softmax(dim=1), teacher_logits.log_softmax(dim=1)
+    return kl_div(log_p, log_q, log_target=True, reduction="sum") / logits.numel()

@@ -1,0 +1,87 @@
+"""What every method provides, and the guard that all their updates pass through."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Generic, TypeAlias, TypeVar
+
+from torch import Tensor
+
+from sealegs.batch import EMBEDDING, Batch, Feature
+from sealegs.methods.parts.options import Options
+from sealegs.model.clip import Model
+
+OptionsT = TypeVar("OptionsT", bound=Options)
+
+Wordings: TypeAlias = Sequence[Sequence[str]]
+"""For each class, the texts that describe it."""
+
+
+class Method(ABC, Generic[OptionsT]):
+    """Labels batches of image features. It never sees a path, a true label or a data set's name."""
+
+    options_type: type[OptionsT]
+
+    def __init__(self, model: Model, classes: Wordings, options: OptionsT, seed: int) -> None:
+        self.model = model
+        self.options = options
+
+    def features(self) -> Mapping[str, Feature]:
+        """What each Batch must hold. Stored embeddings serve only a method that adds nothing here."""
+        return {EMBEDDING: self.model.image_embedding}
+
+    @abstractmethod
+    def predict(self, batch: Batch) -> Tensor:
+        """B x K probabilities, with no lasting change."""
+
+    @abstractmethod
+    def zero_shot(self, batch: Batch) -> Tensor:
+        """B x K probabilities of plain CLIP with this method's fixed prompts: what it has to beat."""
+
+
+class LearningMethod(Method[OptionsT]):
+    """A method that carries what it learns from one batch to the next."""
+
+    dropped_updates = 0
+
+    @property
+    @abstractmethod
+    def batch_size(self) -> int:
+        """How many images it learns from at a time. The last batch of a finite source may hold fewer."""
+
+    @abstractmethod
+    def learn(self, batch: Batch) -> None:
+        """The update rule. Raise FloatingPointError for a result that is not finite and not in `state`."""
+
+    @abstractmethod
+    def state(self) -> dict[str, Tensor]:
+        """All that it has learned. The size is bounded, however long the stream."""
+
+    @abstractmethod
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        """Go back to a `state`, whose tensors it may keep."""
+
+    def expect(self, batches: int | None) -> None:
+        """Told before each source how many batches it will give: None for an open stream."""
+
+    def fit(self, batches: Iterable[Batch]) -> None:
+        """Learn from a finite set. `batches` can be gone through again, by a method that needs to."""
+        for batch in batches:
+            self.learn_if_finite(batch)
+
+    def learn_if_finite(self, batch: Batch) -> None:
+        """Learn, but undo and count an update that is not finite."""
+        before = copy_of(self.state())
+        try:
+            self.learn(batch)
+            if not all(tensor.isfinite().all() for tensor in self.state().values()):
+                raise FloatingPointError
+        except FloatingPointError:
+            self.restore(before)
+            self.dropped_updates += 1
+        except BaseException:  # an interrupt must not leave half an update
+            self.restore(before)
+            raise
+
+
+def copy_of(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name: tensor.detach().clone() for name, tensor in state.items()}

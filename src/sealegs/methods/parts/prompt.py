@@ -1,0 +1,62 @@
+"""The learnable prompt: `[context] <class>.`, whose context vectors all classes share."""
+
+import torch
+from torch import Tensor
+
+from sealegs.errors import SealegsError
+from sealegs.methods.parts.method import Wordings
+from sealegs.methods.parts.templates import PHOTO_TEMPLATE, fill, owners, unit_class_means
+from sealegs.model.clip import Model
+
+_RANDOM_START_STD = 0.02
+
+
+class LearnablePrompt:
+    """Holds the context, and the class embeddings that it gives.
+
+    The forward pass that labels one batch is the one that the next batch trains on, so it is kept with
+    its graph. It is only a cache: dropping it changes no result.
+    """
+
+    def __init__(self, model: Model, classes: Wordings, length: int, seed: int) -> None:
+        self._encoder = model.text.prompt_encoder()
+        opening = model.text.word_tokens(PHOTO_TEMPLATE.partition(" {}")[0])
+        if length <= len(opening):
+            template = PHOTO_TEMPLATE
+            start = self._encoder.token_vectors(opening[:length])
+        else:
+            # The context takes the place of these words, which only hold its positions.
+            template = "a " * length + "{}."
+            if len(model.text.word_tokens(template)) + 2 > model.text.context_length:
+                raise SealegsError(
+                    f"prompt_length {length} leaves no room for a class name in {model.name!r}"
+                )
+            generator = torch.Generator().manual_seed(seed)
+            start = _RANDOM_START_STD * torch.randn(length, self._encoder.width, generator=generator)
+        prompts = [model.text.tokenize(text) for text in fill(template, classes)]
+        self._packed = self._encoder.pack(prompts)
+        self._first_position = prompts[0].index(opening[0])
+        self._owner = owners(classes, model.device)
+        self._class_count = len(classes)
+        self.context = start.to(model.device)
+
+    @property
+    def context(self) -> Tensor:
+        return self._context.detach()
+
+    @context.setter
+    def context(self, vectors: Tensor) -> None:
+        self._context = vectors.detach().requires_grad_()
+        self._embeddings: Tensor | None = None
+
+    def class_embeddings(self) -> Tensor:
+        """K x d unit embeddings. They carry a graph to the context unless gradients are off."""
+        if self._embeddings is None or (torch.is_grad_enabled() and not self._embeddings.requires_grad):
+            embeddings = self._encoder.encode(self._packed, self._context, self._first_position)
+            self._embeddings = unit_class_means(embeddings, self._owner, self._class_count)
+        return self._embeddings
+
+    def gradient(self, loss: Tensor) -> Tensor:
+        """The gradient at the context of a loss built on `class_embeddings`. It uses up their graph."""
+        self._embeddings = None
+        return torch.autograd.grad(loss, self._context)[0]

@@ -1,0 +1,63 @@
+"""Fixed prompts: the built-in list, the option that chooses from it, and class embeddings from a list."""
+
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any
+
+import torch
+from pydantic import BeforeValidator
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from sealegs.methods.parts.method import Wordings
+from sealegs.model.clip import Model
+from sealegs.model.text import IMAGENET_TEMPLATES
+
+PHOTO_TEMPLATE = "a photo of a {}."
+BUILT_IN_TEMPLATES = (PHOTO_TEMPLATE, *(t for t in IMAGENET_TEMPLATES if t != PHOTO_TEMPLATE))
+
+
+def _count_or_templates(value: Any) -> int | tuple[str, ...]:
+    if isinstance(value, str):
+        value = int(value) if value.strip().isdecimal() else [part.strip() for part in value.split("|")]
+    if hasattr(type(value), "__int__"):
+        if value not in range(len(BUILT_IN_TEMPLATES) + 1):
+            raise ValueError(f"a count should be a whole number from 0 to {len(BUILT_IN_TEMPLATES)}")
+        return int(value)
+    templates = tuple(value) if isinstance(value, Iterable) else (value,)
+    if not all(isinstance(template, str) and "{}" in template for template in templates):
+        raise ValueError("it should be a count, or templates that each hold {} for the class name")
+    return templates
+
+
+Templates = Annotated[int | tuple[str, ...], BeforeValidator(_count_or_templates)]
+"""How many of the built-in templates to take, or the user's own."""
+
+
+def chosen_templates(option: int | tuple[str, ...]) -> tuple[str, ...]:
+    return BUILT_IN_TEMPLATES[:option] if isinstance(option, int) else option
+
+
+def fill(template: str, classes: Wordings) -> list[str]:
+    # Not str.format: a user's template may hold other braces.
+    return [template.replace("{}", wording) for wordings in classes for wording in wordings]
+
+
+def owners(classes: Wordings, device: torch.device) -> Tensor:
+    """The class of each prompt that `fill` makes."""
+    return torch.tensor([k for k, wordings in enumerate(classes) for _ in wordings], device=device)
+
+
+def unit_class_means(embeddings: Tensor, owner: Tensor, class_count: int) -> Tensor:
+    """The direction of the mean of each class's embeddings, which are averaged before they are normalised."""
+    sums = embeddings.new_zeros(class_count, embeddings.shape[1]).index_add(0, owner, embeddings)
+    return normalize(sums, dim=1)
+
+
+def embed_classes(model: Model, classes: Wordings, templates: Sequence[str]) -> Tensor:
+    """K x d unit embeddings, each over all of a class's wordings in all the templates."""
+    owner = owners(classes, model.device)
+    total = torch.zeros(len(owner), model.dimensions, device=model.device)
+    # A template at a time, so that its opening words are the shared prefix.
+    for template in templates:
+        total += model.text.embed(fill(template, classes))
+    return unit_class_means(total, owner, len(classes))

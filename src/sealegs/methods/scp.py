@@ -1,0 +1,137 @@
+from collections.abc import Mapping
+from typing import Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from sealegs.batch import Batch
+from sealegs.methods.parts.averaging import Average, BetaAverage, ExponentialAverage, GaussianAverage
+from sealegs.methods.parts.losses import conjugate_loss, distillation_loss, entropy, pseudo_label_loss
+from sealegs.methods.parts.method import LearningMethod, Wordings
+from sealegs.methods.parts.options import Options
+from sealegs.methods.parts.prompt import LearnablePrompt
+from sealegs.methods.parts.templates import PHOTO_TEMPLATE, Templates, chosen_templates, embed_classes
+from sealegs.model.clip import Model
+
+
+class SCPOptions(Options):
+    prompt_length: int = Field(4, ge=1, le=64)
+    """Learned tokens. Up to 4 start as the words of "a photo of a"; more start at random."""
+    templates: Templates = 10
+    """The teacher's fixed list: how many built-in templates (0 turns it off), or your own, joined by |."""
+    alpha: float = Field(1.0, ge=0)
+    """The gate: an image gives a pseudo-label if its entropy is below this, in nats."""
+    averaging: Literal["gaussian", "ema", "bma", "none"] = "gaussian"
+    """How the prompts of successive steps are averaged: gaussian, ema, bma or none."""
+    sigma: float = Field(1.0, gt=0, le=100)
+    """The width of the Gaussian average, in steps."""
+    ema_decay: float = Field(0.5, ge=0, lt=1)
+    """The share of the old average that ema keeps."""
+    total_steps: int | None = Field(None, ge=1, le=10**9)
+    """How many batches bma spans. A finite source supplies it; an open stream needs it."""
+    ce_weight: float = Field(10.0, ge=0)
+    """The weight of the pseudo-label loss."""
+    grad_weight: float = Field(10.0, ge=0)
+    """The weight of the gradient (conjugate pseudo-label) loss."""
+    text_weight: float = Field(1000.0, ge=0)
+    """The weight of the text (distillation) loss."""
+    epsilon: float = Field(0.1, ge=0)
+    """The Poly-1 coefficient of the gradient loss."""
+    lr: float = Field(1e-4, ge=0)
+    """The learning rate of SGD."""
+    momentum: float = Field(0.9, ge=0, lt=1)
+    """The momentum of SGD."""
+    weight_decay: float = Field(1e-4, ge=0)
+    """The weight decay of SGD."""
+    batch_size: int = Field(100, ge=1)
+    """Images to a step."""
+
+
+class SCP(LearningMethod[SCPOptions]):
+    """Tunes a short prompt on its own confident predictions, held close to a teacher of fixed prompts.
+
+    Wang, Zuo, Fang and Lu, "Towards Robustness Prompt Tuning with Fully Test-Time Adaptation for CLIP's
+    Zero-Shot Generalization", ACM MM 2024, doi:10.1145/3664647.3681213.
+
+    Cost: one packed text pass, forward and backward, a batch. The image encoder is never trained.
+
+    It follows the supplement's Algorithm 1. The learning rate, the weight of the gradient loss, the
+    Gaussian's formula and the choice of templates are ours: docs/scp.md gives the source of each part.
+    """
+
+    options_type = SCPOptions
+
+    def __init__(self, model: Model, classes: Wordings, options: SCPOptions, seed: int) -> None:
+        super().__init__(model, classes, options, seed)
+        self.prompt = LearnablePrompt(model, classes, options.prompt_length, seed)
+        # With the teacher off, these serve only as the zero-shot baseline.
+        self._fixed = embed_classes(model, classes, chosen_templates(options.templates) or [PHOTO_TEMPLATE])
+        self._velocity = torch.zeros_like(self.prompt.context)
+        self._average = _average(options, self.prompt.context)
+
+    @property
+    def batch_size(self) -> int:
+        return self.options.batch_size
+
+    def learn(self, batch: Batch) -> None:
+        context = self.prompt.context
+        loss = self._loss(batch.embeddings)
+        if loss is not None:
+            gradient = self.prompt.gradient(loss) + self.options.weight_decay * context
+            self._velocity = self.options.momentum * self._velocity + gradient
+            context = context - self.options.lr * self._velocity
+        averaged = self._average.add(context)
+        if not torch.equal(averaged, self.prompt.context):
+            self.prompt.context = averaged
+        # A finite context can still be large enough to overflow the text tower.
+        if not self.prompt.class_embeddings().isfinite().all():
+            raise FloatingPointError
+
+    def _loss(self, images: Tensor) -> Tensor | None:
+        """Equation 16, or None if no image passes the gate."""
+        options = self.options
+        student = self.model.logits(images, self.prompt.class_embeddings())
+        confident = student[entropy(student) < options.alpha]
+        if not len(confident):
+            return None
+        loss = options.ce_weight * pseudo_label_loss(confident)
+        loss = loss + options.grad_weight * conjugate_loss(confident, options.epsilon)
+        if options.templates:
+            loss = loss + options.text_weight * distillation_loss(
+                student, self.model.logits(images, self._fixed)
+            )
+        return loss
+
+    @torch.no_grad()
+    def predict(self, batch: Batch) -> Tensor:
+        return self.model.probabilities(batch.embeddings, self.prompt.class_embeddings())
+
+    def zero_shot(self, batch: Batch) -> Tensor:
+        return self.model.probabilities(batch.embeddings, self._fixed)
+
+    def expect(self, batches: int | None) -> None:
+        self._average.expect(batches, self.prompt.context)
+
+    def state(self) -> dict[str, Tensor]:
+        return {"prompt": self.prompt.context, "velocity": self._velocity, **self._average.state()}
+
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        self.prompt.context = state["prompt"]
+        self._velocity = state["velocity"]
+        self._average.restore(state)
+
+
+def _average(options: SCPOptions, start: Tensor) -> Average:
+    match options.averaging:
+        case "gaussian":
+            return GaussianAverage(start, options.sigma)
+        case "ema":
+            return ExponentialAverage(start, options.ema_decay)
+        case "bma":
+            return BetaAverage(start, options.total_steps)
+        case "none":
+            return Average()
+
+
+METHOD = SCP

@@ -1,0 +1,46 @@
+"""What a classifier returns."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """One row an input, in input order.
+
+    A failed row has an error, no label, index -1 and probabilities of zero. A row that is withheld,
+    because a background class is nearest, has no label and index -1, and keeps its probabilities.
+    """
+
+    paths: list[str | None]
+    labels: list[str | None]
+    indices: NDArray[np.int64]
+    probabilities: NDArray[np.float32]
+    zero_shot_labels: list[str | None]
+    errors: list[str | None]
+
+    @staticmethod
+    def join(parts: Iterable["Result"], class_count: int) -> "Result":
+        parts = list(parts)
+        return Result(
+            paths=[path for part in parts for path in part.paths],
+            labels=[label for part in parts for label in part.labels],
+            indices=np.concatenate([np.empty(0, np.int64), *(part.indices for part in parts)]),
+            probabilities=np.concatenate(
+                [np.empty((0, class_count), np.float32), *(part.probabilities for part in parts)]
+            ),
+            zero_shot_labels=[label for part in parts for label in part.zero_shot_labels],
+            errors=[error for part in parts for error in part.errors],
+        )
+
+    @property
+    def confidences(self) -> NDArray[np.float32]:
+        """Each row's highest probability."""
+        highest: NDArray[np.float32] = self.probabilities.max(axis=1)
+        return highest
+
+    def __len__(self) -> int:
+        return len(self.labels)

@@ -1,0 +1,78 @@
+"""The state file: tensors in safetensors, described by versioned JSON in its header."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from pydantic import BaseModel
+from torch import Tensor
+
+from sealegs.errors import SealegsError, brief
+from sealegs.inputs.classes import ClassSpec
+from sealegs.outputs.atomic import write_atomically
+
+FORMAT_VERSION = 1
+
+_DESCRIPTION_KEY = "sealegs"
+_CHECKSUM_KEY = "sha256"
+
+
+class Description(BaseModel):
+    """What it takes to rebuild a classifier around its tensors."""
+
+    version: int = FORMAT_VERSION
+    method: str
+    options: dict[str, Any]
+    classes: tuple[ClassSpec, ...]
+    model: str
+    model_fingerprint: str
+    seed: int
+    dropped_updates: int
+
+
+def write_state(path: Path, description: Description, tensors: Mapping[str, Tensor]) -> None:
+    text = description.model_dump_json()
+    copies = {
+        name: t.detach().cpu().clone(memory_format=torch.contiguous_format) for name, t in tensors.items()
+    }
+    content = safetensors.torch.save(copies, {_DESCRIPTION_KEY: text, _CHECKSUM_KEY: _checksum(text, copies)})
+    with write_atomically(path) as file:
+        file.write(content)
+
+
+def read_state(path: Path) -> tuple[Description, dict[str, Tensor]]:
+    if not path.is_file():
+        raise SealegsError(f"no such state file: {path}")
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            header = file.metadata() or {}
+            if _DESCRIPTION_KEY not in header:
+                raise SealegsError(f"{path} is not a sealegs state file")
+            text = header[_DESCRIPTION_KEY]
+            if (version := json.loads(text)["version"]) != FORMAT_VERSION:
+                raise SealegsError(f"{path} has state format {version!r}; upgrade sealegs to read it")
+            # Cloned, since safetensors maps the file, which may change while the classifier lives.
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        if header.get(_CHECKSUM_KEY) != _checksum(text, tensors):
+            raise SealegsError(f"the state file {path} is damaged: its checksum does not match")
+        return Description.model_validate_json(text), tensors
+    except SealegsError:
+        raise
+    except OSError as error:
+        raise SealegsError(f"cannot read the state file {path}: {brief(error)}") from error
+    except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
+        raise SealegsError(f"the state file {path} is damaged, or is not one: {brief(error)}") from error
+
+
+def _checksum(description: str, tensors: Mapping[str, Tensor]) -> str:
+    """safetensors itself would not notice a changed byte in a tensor."""
+    digest = hashlib.sha256(description.encode())
+    for name in sorted(tensors):
+        array = tensors[name].numpy()
+        digest.update(f"{name} {array.dtype.name} {list(array.shape)}".encode() + array.tobytes())
+    return digest.hexdigest()
