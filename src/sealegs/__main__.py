@@ -1,0 +1,5 @@
+import sys
+
+from sealegs.cli import main
+
+sys.exit(main())

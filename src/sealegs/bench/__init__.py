@@ -1,0 +1,1 @@
+"""Scoring against true labels. No other code sees them."""

@@ -1,0 +1,91 @@
+"""From the command line's words to a classifier, new or loaded."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sealegs.errors import SealegsError, quoted
+from sealegs.inputs.classes import ClassSpec, read_classes, split_classes
+from sealegs.methods import DEFAULT_METHOD, find_method
+from sealegs.model.backbones import DEFAULT_MODEL
+from sealegs.outputs.atomic import check_writable
+
+if TYPE_CHECKING:
+    from sealegs.classifier import Classifier
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked for. None is what they left to the default, or to a saved state."""
+
+    classes: tuple[ClassSpec, ...] | None
+    method: str | None
+    settings: dict[str, Any]
+    model: str | None
+    seed: int | None
+
+    def start(self, device: str) -> "Classifier":
+        from sealegs.classifier import Classifier
+
+        method = DEFAULT_METHOD if self.method is None else self.method
+        model = DEFAULT_MODEL if self.model is None else self.model
+        # Checked here too, or `--set seed=1` would reach Classifier as one of its own keywords.
+        find_method(method).options_type.parse(method, self.settings)
+        return Classifier(
+            self.classes or (), method, model, device=device, seed=self.seed or 0, **self.settings
+        )
+
+    def resume(self, state: Path, device: str) -> "Classifier":
+        """Load a state. Whatever else was asked for must agree with it."""
+        from sealegs.classifier import Classifier
+
+        classifier = Classifier.load(state, self.model, device=device)
+        if self.classes not in (None, classifier.classes):
+            saved_names = quoted(",".join(spec.label for spec in classifier.classes))
+            raise SealegsError(f"{state} was saved with other classes, or in another order: {saved_names}")
+        _check_same(state, "--method ", self.method, classifier.method_name)
+        _check_same(state, "--seed ", self.seed, classifier.seed)
+        options = classifier.options.parse(classifier.method_name, self.settings)
+        for name in self.settings:
+            _check_same(state, f"{name}=", getattr(options, name), getattr(classifier.options, name))
+        return classifier
+
+
+def _check_same(state: Path, what: str, asked: object, saved: object) -> None:
+    if asked not in (None, saved):
+        raise SealegsError(f"{state} was saved with {what}{saved}, not {asked}; a state keeps its settings")
+
+
+def parse_classes(names: str | None, file: Path | None) -> tuple[ClassSpec, ...] | None:
+    if names is not None and file is not None:
+        raise SealegsError("give --classes or --classes-file, not both")
+    if file is not None:
+        return read_classes(file)
+    return None if names is None else split_classes(names)
+
+
+def parse_settings(settings: list[str]) -> dict[str, str]:
+    parsed = {}
+    for setting in settings:
+        name, equals, value = setting.partition("=")
+        name = name.strip().replace("-", "_")
+        if not equals:
+            raise SealegsError(f"--set takes OPTION=VALUE, not {quoted(setting)}")
+        if name in parsed:
+            raise SealegsError(f"the option {quoted(name)} is set twice")
+        parsed[name] = value.strip()
+    return parsed
+
+
+def check_replaceable_state(path: Path, table: Path | None) -> None:
+    """A slip of the hand must not put a state over a photo, the table or a model's weights."""
+    from sealegs.state import read_state
+
+    check_writable(path)
+    if table and table.resolve() == path.resolve():
+        raise SealegsError(f"--save-state and --output both name {path}")
+    if path.exists() and path.stat().st_size:
+        try:
+            read_state(path)
+        except SealegsError as error:
+            raise SealegsError(f"--save-state replaces only a state file: {error}") from error
