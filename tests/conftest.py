@@ -1,0 +1,65 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import pytest
+from helpers import noise_image, write_tiny_model
+
+from sealegs import SealegsError, load_model
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=60, database=None
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def model_folder(tmp_path_factory):
+    return write_tiny_model(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def model(model_folder):
+    return load_model(model_folder, device="cpu")
+
+
+@pytest.fixture(scope="session")
+def other_model_folder(tmp_path_factory):
+    return write_tiny_model(tmp_path_factory.mktemp("other"), seed=1)
+
+
+@pytest.fixture
+def photos(tmp_path):
+    """A folder of 12 images, some in subfolders."""
+    folder = tmp_path / "photos"
+    for number in range(12):
+        path = folder / ["", "a", "b/c"][number % 3] / f"{number:02}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        noise_image(number).save(path)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def data():
+    if "SEALEGS_DATA" not in os.environ:
+        pytest.skip("SEALEGS_DATA does not name the benchmark data")
+    return Path(os.environ["SEALEGS_DATA"])
+
+
+def load_real(name):
+    try:
+        return load_model(name, device="cpu")
+    except SealegsError as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def vit():
+    return load_real("ViT-B/16")
+
+
+@pytest.fixture(scope="session")
+def rn50():
+    return load_real("RN50")

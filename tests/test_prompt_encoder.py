@@ -1,0 +1,120 @@
+import open_clip
+import pytest
+import torch
+from helpers import CLASSES, embeddings, write_tiny_model
+from hypothesis import given
+from hypothesis import strategies as st
+from prompt_speed import encode_padded
+
+from sealegs import Classifier, SealegsError, load_model
+from sealegs.model import packing, prompt_encoder
+
+# "!" is token 0, which is also the padding.
+NAMES = [
+    "cat",
+    "great white shark",
+    "cat",
+    "wow ! !",
+    "ram (adult male sheep)",
+    "café",
+    "a <end_of_text> b",
+    "dog",
+]
+
+
+def assert_equals_encode_text(model, names):
+    texts = [f"a photo of a {name}." for name in names]
+    encoder = model.text.prompt_encoder()
+    generator = torch.Generator().manual_seed(0)
+    context = encoder.token_vectors(model.text.word_tokens("a photo of a"))
+    context = (context + 0.005 * torch.randn(context.shape, generator=generator)).requires_grad_()
+    direction = torch.randn(len(texts), model.dimensions, generator=generator) / len(texts)
+
+    packed = encoder.encode(encoder.pack([model.text.tokenize(text) for text in texts]), context)
+    padded = encode_padded(model, texts, context)
+    torch.testing.assert_close(packed, padded, atol=1e-4, rtol=0)
+    torch.testing.assert_close(model.text.embed(texts), encode_padded(model, texts), atol=1e-4, rtol=0)
+
+    ours, theirs = (
+        torch.autograd.grad((torch.nn.functional.normalize(e) * direction).sum(), context)[0]
+        for e in (packed, padded)
+    )
+    assert theirs.abs().max() > 0.01
+    torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("backbone", ["vit", "rn50"])
+def test_equals_encode_text_on_the_real_backbones(backbone, request):
+    assert_equals_encode_text(
+        request.getfixturevalue(backbone), [*NAMES, *open_clip.IMAGENET_CLASSNAMES[::100]]
+    )
+
+
+@pytest.mark.parametrize(
+    "tower",
+    [
+        {},
+        {"custom_text": True},
+        {"custom_text": True, "proj_bias": True, "ls_init_value": 0.5},
+        {"pool_type": "eos", "eos_id": 49407},
+    ],
+)
+def test_equals_encode_text_on_each_causal_layout(tower, tmp_path):
+    assert_equals_encode_text(load_model(write_tiny_model(tmp_path, **tower), device="cpu"), NAMES)
+
+
+@pytest.mark.parametrize("graph_bytes", [0, 100_000, 2**30])
+def test_chunks_give_the_same_whether_kept_or_run_again(model, monkeypatch, graph_bytes):
+    monkeypatch.setattr(packing, "CHUNK_TOKENS", 8)
+    monkeypatch.setattr(prompt_encoder, "GRAPH_BYTES", graph_bytes)
+    assert_equals_encode_text(model, NAMES)
+
+
+def test_the_graph_stays_within_its_budget(model, monkeypatch):
+    def bytes_kept(budget):
+        monkeypatch.setattr(prompt_encoder, "GRAPH_BYTES", budget)
+        storages = {}
+
+        def keep(tensor):
+            storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+            return tensor
+
+        with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+            encoded = encoder.encode(prompts, torch.zeros(4, encoder.width, requires_grad=True))
+        assert encoded.requires_grad
+        return sum(storages.values())
+
+    encoder = model.text.prompt_encoder()
+    prompts = encoder.pack([model.text.tokenize(f"a photo of a {n}.") for n in open_clip.IMAGENET_CLASSNAMES])
+    assert bytes_kept(2**22) < 2**22 + 2**19 < bytes_kept(2**30) / 2
+
+
+@given(st.lists(st.text("ab !.é", max_size=12), min_size=1, max_size=6))
+def test_any_texts_embed_as_encode_text_does(model, texts):
+    torch.testing.assert_close(model.text.embed(texts), encode_padded(model, texts), atol=1e-4, rtol=0)
+
+
+def test_packing_holds_no_padding_and_the_prefix_once():
+    packed = packing.pack([(9, 1, 2, 3, 8), (9, 1, 4, 8), (9, 1, 2, 3, 8)], torch.device("cpu"))
+    [chunk] = packed.chunks
+    assert packed.prefix.tokens.tolist() == [9, 1]
+    assert chunk.tokens.tolist() == [4, 8, 2, 3, 8]
+    assert chunk.positions.tolist() == [2, 3, 2, 3, 4]
+    assert packed.rows.tolist() == [1, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("tower", "reason"),
+    [
+        ({"no_causal_mask": True}, "is not causal"),
+        ({"pool_type": "last"}, "does not pool at the end token"),
+        ({"custom_text": True, "embed_cls": True}, "does not pool at the end token"),
+        ({"qk_norm": True}, "does not use CLIP's attention block"),
+    ],
+)
+def test_other_towers_are_refused_by_name_but_serve_zero_shot(tower, reason, tmp_path):
+    model = load_model(write_tiny_model(tmp_path / "odd-tower", **tower), device="cpu")
+    with pytest.raises(SealegsError, match=f"odd-tower' cannot learn a prompt: its text tower {reason}"):
+        Classifier(CLASSES, "scp", model)
+    torch.testing.assert_close(model.text.embed(CLASSES), encode_padded(model, CLASSES))
+    assert set(Classifier(CLASSES, "zero-shot", model).predict(embeddings(5)).labels) <= set(CLASSES)

@@ -1,0 +1,34 @@
+"""The real weights against reference results."""
+
+import numpy as np
+import pytest
+from labelled import shuffled_stream
+from released_code import compare
+
+from sealegs import Classifier, EmbeddingFile, Embeddings
+
+
+def test_scp_with_the_released_settings_equals_the_released_code(data, vit):
+    differences, agreement = compare(data, vit)
+    assert list(differences) == [1, 2, 5, 25]
+    assert max(differences.values()) < 1e-5
+    assert agreement >= 0.998
+
+
+def test_one_prompt_zero_shot_has_the_published_caltech101_accuracy(data, vit):
+    stream = shuffled_stream(data, "caltech101")
+    result = Classifier(stream.classes, "zero-shot", vit, templates=1).predict(Embeddings(stream.embeddings))
+    assert 100 * np.mean(result.indices == stream.labels) == pytest.approx(93.3, abs=0.2)
+
+
+@pytest.mark.parametrize(
+    ("backbone", "name", "folder"),
+    [("vit", "caltech101", "caltech-101/101_ObjectCategories"), ("rn50", "eurosat-rn50", "eurosat/2750")],
+)
+def test_image_files_are_labelled_as_their_reference_embeddings_are(data, request, backbone, name, folder):
+    classifier = Classifier(
+        shuffled_stream(data, name).classes, "zero-shot", request.getfixturevalue(backbone), templates=1
+    )
+    stored = classifier.predict(EmbeddingFile(data / "embeddings" / f"{name}.parquet"))
+    from_files = classifier.predict(data / "images" / folder / path for path in stored.paths[::100])
+    np.testing.assert_allclose(from_files.probabilities, stored.probabilities[::100], atol=1e-3)
