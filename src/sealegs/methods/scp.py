@@ -76,9 +76,8 @@ class SCP(LearningMethod[SCPOptions]):
 
     def learn(self, batch: Batch) -> None:
         context = self.prompt.context
-        loss = self._loss(batch.embeddings)
-        if loss is not None:
-            gradient = self.prompt.gradient(loss) + self.options.weight_decay * context
+        if (gradient := self._gradient(batch.embeddings)) is not None:
+            gradient = gradient + self.options.weight_decay * context
             self._velocity = self.options.momentum * self._velocity + gradient
             context = context - self.options.lr * self._velocity
         averaged = self._average.add(context)
@@ -88,8 +87,8 @@ class SCP(LearningMethod[SCPOptions]):
         if not self.prompt.class_embeddings().isfinite().all():
             raise FloatingPointError
 
-    def _loss(self, images: Tensor) -> Tensor | None:
-        """Equation 16, or None if no image passes the gate."""
+    def _gradient(self, images: Tensor) -> Tensor | None:
+        """The gradient of equation 16, or None if no image passes the gate."""
         options = self.options
         student = self.model.logits(images, self.prompt.class_embeddings())
         confident = student[entropy(student) < options.alpha]
@@ -101,7 +100,7 @@ class SCP(LearningMethod[SCPOptions]):
             loss = loss + options.text_weight * distillation_loss(
                 student, self.model.logits(images, self._fixed)
             )
-        return loss
+        return self.prompt.gradient(loss)
 
     @torch.no_grad()
     def predict(self, batch: Batch) -> Tensor:

@@ -57,6 +57,10 @@ class LearnablePrompt:
         return self._embeddings
 
     def gradient(self, loss: Tensor) -> Tensor:
-        """The gradient at the context of a loss built on `class_embeddings`. It uses up their graph."""
+        """The gradient at the context of a loss built on `class_embeddings`. It uses up their graph.
+
+        Let go of the loss before the next pass. Its small nodes lie all through the freed memory, and
+        while they live the heap grows with every step.
+        """
         self._embeddings = None
         return torch.autograd.grad(loss, self._context)[0]
