@@ -40,7 +40,9 @@ class Folder(Source):
             raise SealegsError(f"no images in the folder {self.path}{others}")
 
     def read(self, model: Model, features: Mapping[str, Feature]) -> Iterator[Rows]:
-        return encode_images(((printable_path(file), self.path / file) for file in self._files), features)
+        return encode_images(
+            ((printable_path(file), self.path / file) for file in self._files), model, features
+        )
 
     def _walk(self, prefix: str, ancestors: frozenset[Path]) -> Iterator[str]:
         folder = (self.path / prefix).resolve()

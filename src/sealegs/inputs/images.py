@@ -17,8 +17,6 @@ from sealegs.inputs.rows import Rows
 from sealegs.inputs.source import Source
 from sealegs.model.clip import Model
 
-_ENCODER_BATCH = 16
-
 
 class Images(Source):
     """Any iterable of paths, bytes, PIL images or uint8 arrays."""
@@ -39,7 +37,7 @@ class Images(Source):
         self.size = len(items) if isinstance(items, Sized) else None
 
     def read(self, model: Model, features: Mapping[str, Feature]) -> Iterator[Rows]:
-        return encode_images(((_path_of(item), item) for item in self._items), features)
+        return encode_images(((_path_of(item), item) for item in self._items), model, features)
 
 
 def _path_of(item: ImageLike) -> str | None:
@@ -52,11 +50,11 @@ def printable_path(path: str | os.PathLike[str]) -> str:
 
 
 def encode_images(
-    items: Iterable[tuple[str | None, ImageLike]], features: Mapping[str, Feature]
+    items: Iterable[tuple[str | None, ImageLike]], model: Model, features: Mapping[str, Feature]
 ) -> Iterator[Rows]:
     # Each is prepared as it arrives: a camera may write the next frame into the same array.
     prepared = ((path, _prepare(item, features)) for path, item in items)
-    while run := list(islice(prepared, _ENCODER_BATCH)):
+    while run := list(islice(prepared, model.images_at_a_time)):
         readable = [outcome for _, outcome in run if not isinstance(outcome, str)]
         encoded = {
             name: feature.encode(torch.stack([image[name] for image in readable])).cpu()

@@ -32,6 +32,8 @@ class Model:
         self.fingerprint = _fingerprint(network)
         self.text = TextEncoder(name, network, tokenizer)
         self.dimensions = self.text.embed(["a"]).shape[1]
+        # On a CPU, larger batches are slower: their activations are mapped and unmapped at every layer.
+        self.images_at_a_time = 4 if self.device.type == "cpu" else 64
         self.image_embedding = Feature(prepare=preprocess, encode=self._embed_pixels)
 
     def __repr__(self) -> str:
