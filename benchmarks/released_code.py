@@ -12,7 +12,7 @@ from labelled import shuffled_stream
 
 from sealegs import Classifier, Embeddings
 
-RELEASED_SETTINGS = {"grad_weight": 0, "averaging": "none", "lr": 1e-5, "templates": 60}
+RELEASED_SETTINGS = {"grad_weight": 0, "averaging": "none", "lr": 1e-5, "templates": 60, "max_grad_norm": 0}
 
 
 def compare(data: Path, model: object = "ViT-B/16") -> tuple[dict[int, float], float]:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from few_classes import only_classes, scores
 from labelled import shuffled_stream
 from released_code import compare
 
@@ -32,3 +33,11 @@ def test_image_files_are_labelled_as_their_reference_embeddings_are(data, reques
     stored = classifier.predict(EmbeddingFile(data / "embeddings" / f"{name}.parquet"))
     from_files = classifier.predict(data / "images" / folder / path for path in stored.paths[::100])
     np.testing.assert_allclose(from_files.probabilities, stored.probabilities[::100], atol=1e-3)
+
+
+def test_two_classes_do_not_collapse_into_one(data, vit):
+    stream = shuffled_stream(data, "trashnet")
+    pair = only_classes(stream, [stream.classes.index(name) for name in ("glass", "plastic")])
+    one_prompt, _, uncapped, default = scores(pair, vit)
+    assert default > one_prompt - 3
+    assert default > uncapped

@@ -48,6 +48,7 @@ def algorithm_1(model, batches, ce_weight=10, grad_weight=10, text_weight=1000, 
                 loss += text_weight * (q * (q / p).log()).sum() / p.numel()
             optimiser.zero_grad()
             loss.backward()
+            torch.nn.utils.clip_grad_norm_(context, rest.get("max_grad_norm", 500) or torch.inf)
             optimiser.step()
         history.append(context.detach().clone())
         i = np.arange(len(history))
@@ -99,6 +100,8 @@ ABLATIONS = [
     {"templates": []},
     {"templates": ["a map of {}.", "{} from above"]},
     {"weight_decay": 100},
+    {"max_grad_norm": 0},
+    {"max_grad_norm": 50},
 ]
 
 

@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 import torch
@@ -44,6 +44,8 @@ class SCPOptions(Options):
     """The momentum of SGD."""
     weight_decay: float = Field(1e-4, ge=0)
     """The weight decay of SGD."""
+    max_grad_norm: float = Field(500.0, ge=0)
+    """A longer gradient is scaled down to this length (0 turns that off). It keeps few classes stable."""
     batch_size: int = Field(100, ge=1)
     """Images to a step."""
 
@@ -56,8 +58,9 @@ class SCP(LearningMethod[SCPOptions]):
 
     Cost: one packed text pass, forward and backward, a batch. The image encoder is never trained.
 
-    It follows the supplement's Algorithm 1. The learning rate, the weight of the gradient loss, the
-    Gaussian's formula and the choice of templates are ours: docs/scp.md gives the source of each part.
+    It follows the supplement's Algorithm 1. The learning rate, the cap on the gradient, the weight of
+    the gradient loss, the Gaussian's formula and the choice of templates are ours: docs/scp.md gives the
+    source of each part.
     """
 
     options_type = SCPOptions
@@ -77,6 +80,9 @@ class SCP(LearningMethod[SCPOptions]):
     def learn(self, batch: Batch) -> None:
         context = self.prompt.context
         if (gradient := self._gradient(batch.embeddings)) is not None:
+            # The text loss steepens as 1 / K. With two or three classes, whole steps overshoot and diverge.
+            if 0 < self.options.max_grad_norm < (norm := gradient.norm()):
+                gradient = gradient * (self.options.max_grad_norm / norm)
             gradient = gradient + self.options.weight_decay * context
             self._velocity = self.options.momentum * self._velocity + gradient
             context = context - self.options.lr * self._velocity
@@ -86,6 +92,10 @@ class SCP(LearningMethod[SCPOptions]):
         # A finite context can still be large enough to overflow the text tower.
         if not self.prompt.class_embeddings().isfinite().all():
             raise FloatingPointError
+
+    def fit(self, batches: Iterable[Batch]) -> None:
+        super().fit(batches)
+        self.prompt.drop_graph()
 
     def _gradient(self, images: Tensor) -> Tensor | None:
         """The gradient of equation 16, or None if no image passes the gate."""

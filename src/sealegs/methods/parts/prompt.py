@@ -56,6 +56,11 @@ class LearnablePrompt:
             self._embeddings = unit_class_means(embeddings, self._owner, self._class_count)
         return self._embeddings
 
+    def drop_graph(self) -> None:
+        """Free the memory that is kept for the next step, which then costs one more forward pass."""
+        if self._embeddings is not None:
+            self._embeddings = self._embeddings.detach()
+
     def gradient(self, loss: Tensor) -> Tensor:
         """The gradient at the context of a loss built on `class_embeddings`. It uses up their graph.
 

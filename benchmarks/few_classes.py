@@ -1,0 +1,51 @@
+"""SCP by `fit_predict` on two classes at a time, with and without its cap on the gradient.
+
+python benchmarks/few_classes.py DATA
+"""
+
+import sys
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+from labelled import EmbeddedSet, shuffled_stream
+
+from sealegs import Classifier, Embeddings, load_model
+
+SETS = ("eurosat", "pacs-sketch", "trashnet", "caltech101", "cifar100", "dtd-small", "flowers102")
+MOST_PAIRS = 20
+CONTENDERS = {
+    "One prompt": {"method": "zero-shot", "templates": 1},
+    "10 templates": {"method": "zero-shot"},
+    "SCP, no cap": {"method": "scp", "max_grad_norm": 0},
+    "SCP": {"method": "scp"},
+}
+
+
+def only_classes(whole: EmbeddedSet, kept: list[int]) -> EmbeddedSet:
+    rows = np.isin(whole.labels, kept)
+    labels = np.array([kept.index(label) for label in whole.labels[rows]])
+    return EmbeddedSet(whole.model, [whole.classes[k] for k in kept], whole.embeddings[rows], labels)
+
+
+def scores(task: EmbeddedSet, model: object) -> list[float]:
+    classifiers = (Classifier(task.classes, model=model, **settings) for settings in CONTENDERS.values())
+    return [
+        100 * np.mean(c.fit_predict(Embeddings(task.embeddings)).indices == task.labels) for c in classifiers
+    ]
+
+
+def main(data: Path) -> None:
+    model = load_model("ViT-B/16")
+    print(f"| Set | Pairs | {' | '.join(CONTENDERS)} | Worst, no cap | Worst |\n" + "|---" * 8 + "|")
+    for name in SETS:
+        whole = shuffled_stream(data, name)
+        pairs = np.random.default_rng(1).permutation(list(combinations(range(len(whole.classes)), 2)))
+        table = np.array([scores(only_classes(whole, pair.tolist()), model) for pair in pairs[:MOST_PAIRS]])
+        means = [f"{mean:.1f}" for mean in table.mean(axis=0)]
+        worst = [f"{loss:+.1f}" for loss in (table[:, 2:] - table[:, :1]).min(axis=0)]
+        print(f"| {name} | {len(table)} | {' | '.join(means + worst)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
