@@ -27,6 +27,11 @@ def test_names_between_commas(names, separator):
     assert labels(split_classes(separator.join(f'"{n}"' if "," in n else n for n in names))) == names
 
 
+def test_an_unclosed_quote_is_refused():
+    with pytest.raises(SealegsError, match="check its double quotes"):
+        split_classes('cake,pie,"tart,bun')
+
+
 @given(st.binary(max_size=40))
 def test_any_bytes_give_classes_or_a_message_that_names_the_file(tmp_path_factory, content):
     path = tmp_path_factory.getbasetemp() / "classes.txt"

@@ -12,6 +12,7 @@ from torch.nn.functional import normalize
 
 from sealegs import Classifier, ClassSpec, Embeddings, Folder, SealegsError
 from sealegs.batch import Feature
+from sealegs.inputs.spool import learning_order
 from sealegs.methods.scp import SCP
 
 
@@ -76,6 +77,33 @@ def test_what_is_learned_does_not_depend_on_how_a_stream_is_cut(model, cuts):
         assert len(pieces.step(Embeddings(piece))) == len(piece)
     pieces.step([], flush=True)
     assert torch.equal(context_of(pieces), context_of(whole))
+
+
+def test_overlapping_steps_do_not_jam_the_queue(scp):
+    classifier = scp()
+    pieces = classifier.iter_step(embeddings(12))
+    next(pieces)
+    classifier.step(embeddings(3))
+    list(pieces)
+    before = context_of(classifier)
+    assert len(classifier.step(embeddings(5))) == 5
+    assert not torch.equal(context_of(classifier), before)
+
+
+def test_fit_warns_of_unreadable_images(scp):
+    with pytest.warns(UserWarning, match="1 of 2 images could not be read; the first: No such file"):
+        scp().fit(["missing.png", noise_image(0)])
+
+
+def test_fit_keeps_no_graph(scp):
+    fitted = scp().fit(embeddings(5))
+    with torch.no_grad():
+        assert not fitted.method.prompt.class_embeddings().requires_grad
+
+
+def test_inputs_that_share_a_path_are_shuffled_too():
+    order = learning_order(["video.mp4"] * 20, seed=0)
+    assert order != sorted(order) == list(range(20))
 
 
 def test_a_long_step_labels_each_batch_just_after_its_update(scp):

@@ -157,6 +157,8 @@ def test_duplicate_classes_warn_in_one_line(sealegs):
         ("classify photos --classes a,b --frozen", "--frozen needs --load-state"),
         ("classify photos --classes a,b -o missing/out.csv", "no such folder"),
         ("classify photos --classes a,b -o photos/00.png", "must be a .csv file"),
+        ("classify photos --classes a,b -o loop.csv", "not a regular file"),
+        ("classify photos --classes a,b --set templates=\udcff{}", "cannot be printed"),
         ("classify photos --classes a,b -o empty", "not a regular file"),
         ("classify photos --classes-file classes.txt -o link.csv", "is also an input"),
         ("classify e.parquet --classes a,b -o source.csv", "is also an input"),
@@ -181,6 +183,7 @@ def test_bad_input_gets_one_line_and_changes_no_file(
     for link, target in {
         "other": other_model_folder,
         "link.csv": "classes.txt",
+        "loop.csv": "loop.csv",
         "source.csv": "e.parquet",
     }.items():
         (tmp_path / link).symlink_to(target)
@@ -193,6 +196,10 @@ def test_bad_input_gets_one_line_and_changes_no_file(
     assert message in line
     assert captured.out == ""
     assert files() == before
+
+
+def test_an_empty_source_is_not_the_current_folder(sealegs):
+    assert "name is empty" in sealegs("classify", "", "--classes", "a,b", status=1).err
 
 
 def test_an_unknown_flag_gets_one_line(sealegs):

@@ -1,12 +1,13 @@
 import io
 import os
+import struct
 
 import numpy as np
 import pytest
 from helpers import CLASSES, noise_image
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageOps
 
 from sealegs import Classifier, Folder, SealegsError
 from sealegs.inputs.decode import decode
@@ -23,17 +24,30 @@ def saved(image, kind="PNG", **settings):
     return file.getvalue()
 
 
-def test_exif_rotation_is_applied():
+@pytest.mark.parametrize("kind", ["PNG", "JPEG", "TIFF"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_rotation_is_applied(kind, orientation):
     exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = 6
-    on_its_side = noise_image(0).transpose(Image.Transpose.ROTATE_90)
-    np.testing.assert_array_equal(decode(saved(on_its_side, exif=exif)), noise_image(0))
+    exif[ExifTags.Base.Orientation] = orientation
+    content = saved(noise_image(0), kind, exif=exif)
+    upright = decode(content)
+    assert upright.size == ((32, 40) if orientation > 4 else (40, 32))
+    np.testing.assert_array_equal(upright, ImageOps.exif_transpose(Image.open(io.BytesIO(content))))
 
 
-def test_sixteen_bit_grey_keeps_its_tones():
+def test_a_mistyped_exif_tag_does_not_cost_the_photo():
+    rotated = struct.pack("<HHII", ExifTags.Base.Orientation, 3, 1, 6)
+    resolution_as_text = struct.pack("<HHI4s", ExifTags.Base.XResolution, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + rotated + resolution_as_text + bytes(4)
+    assert decode(saved(noise_image(0), "JPEG", exif=exif)).size == (32, 40)
+    assert decode(saved(noise_image(0), "PNG", exif=b"not exif at all")).size == (40, 32)
+
+
+@pytest.mark.parametrize("kind", ["PNG", "TIFF", "PPM"])
+def test_sixteen_bit_grey_keeps_its_tones(kind):
     grey = noise_image(0).convert("L")
     deep = Image.fromarray(np.asarray(grey).astype(np.uint16) * 257)
-    np.testing.assert_array_equal(decode(saved(deep)), grey.convert("RGB"))
+    np.testing.assert_array_equal(decode(saved(deep, kind)), grey.convert("RGB"))
 
 
 @pytest.mark.parametrize(("mode", "settings"), [("RGBA", {}), ("LA", {}), ("P", {"transparency": 0})])
@@ -49,13 +63,14 @@ def test_transparency_shows_white(mode, settings):
         (saved(noise_image(0, (400, 300)), "JPEG")[:2000], "truncated"),
         (saved(noise_image(0), "EPS"), "not an image in a known format"),
         (saved(Image.new("L", (1, 5000))), "thinner than 200 to 1"),
-        (Image.new("F", (4, 4)), "floating-point"),
+        (Image.new("F", (4, 4)), "no fixed range"),
+        (Image.new("I", (4, 4)), "no fixed range"),
         (np.zeros((4, 4, 3)), "must be uint8"),
         (np.zeros((3, 8, 8), np.uint8), "H x W x 3"),
         ("missing.png", "No such file"),
         (7, "not a path"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_an_unreadable_image_has_its_cause_in_its_row(classifier, item, cause):
     failed, read = classifier.predict([item, noise_image(0)]).errors

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import stat
 
 import numpy as np
@@ -55,6 +56,14 @@ def test_the_file_is_versioned_safetensors_that_names_its_model_and_classes(save
 
 def test_the_recorded_model_is_loaded_by_default(saved, model):
     assert Classifier.load(saved).model.fingerprint == model.fingerprint
+
+
+def test_a_model_folder_that_has_moved_is_asked_for(model_folder, tmp_path):
+    Classifier(CLASSES, model=shutil.copytree(model_folder, tmp_path / "old")).save(tmp_path / "state")
+    moved = (tmp_path / "old").rename(tmp_path / "new")
+    with pytest.raises(SealegsError, match="old, which is not there; give that model"):
+        Classifier.load(tmp_path / "state")
+    assert Classifier.load(tmp_path / "state", moved).model.name == str(moved)
 
 
 def test_other_weights_are_refused(saved, other_model_folder):

@@ -19,5 +19,5 @@ def test_version_1_state_goes_on_with_version_1_embeddings(vit):
     assert result.paths == [*(f"{number}.png" for number in range(7)), "empty.png"]
     assert result.labels == ["trouser", "top", "top", None, "top", "top", None, None]
     assert result.errors == [*[None] * 7, "the file is empty"]
-    expected = [0.3982, 0.9841, 0.9670, 0.3740, 0.9690, 0.4831, 0.9382, 0]
+    expected = [0.3982, 0.9841, 0.967, 0.374, 0.969, 0.4831, 0.9382, 0.0]
     assert result.confidences.tolist() == pytest.approx(expected, abs=2e-3)

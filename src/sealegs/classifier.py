@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from numbers import Integral
@@ -83,11 +84,16 @@ class Classifier:
         return self._learner.method.dropped_updates if self._learner else 0
 
     def fit(self, images: Inputs, *, progress: Progress | None = None) -> Self:
-        """Learn from a finite set, on top of what is already learned. Unreadable images are passed over."""
+        """Learn from a finite set, on top of what is already learned. Unreadable images cause a warning."""
         source = _as_source(images)
         if self._learner:
             with self._spool(source, progress) as spool:
                 self._learner.fit(spool, self.seed, progress)
+            if failures := [error for error in spool.errors if error]:
+                warnings.warn(
+                    f"{len(failures)} of {len(spool)} images could not be read; the first: {failures[0]}",
+                    stacklevel=2,
+                )
         return self
 
     def fit_predict(self, images: Inputs, *, progress: Progress | None = None) -> Result:
@@ -164,6 +170,10 @@ class Classifier:
             saved, tensors = read_state(Path(path))
             if model is None and saved.model == UNNAMED_MODEL:
                 raise SealegsError(f"{path} was made by a model with no name; give that model")
+            if model is None and Path(saved.model).is_absolute() and not Path(saved.model).is_dir():
+                raise SealegsError(
+                    f"{path} was made by the model in {saved.model}, which is not there; give that model"
+                )
             loaded = load_model(saved.model if model is None else model, device=device, precision=precision)
             loaded.check_made(f"the state file {path}", saved.model, saved.model_fingerprint)
             classifier = cls(saved.classes, saved.method, loaded, seed=saved.seed, **saved.options)

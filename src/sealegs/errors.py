@@ -15,4 +15,4 @@ def brief(error: BaseException) -> str:
 
 def quoted(text: str) -> str:
     """A user's text, quoted, escaped and cut to fit in a message."""
-    return repr(text if len(text) <= 60 else text[:57] + "...")
+    return repr(text if len(text) <= 60 else f"{text[:28]}...{text[-29:]}")

@@ -28,12 +28,14 @@ class Learner:
     def follow(self, runs: Iterable[Rows], *, flush: bool, size: int | None) -> Iterator[Rows]:
         """Pass rows on for labelling, each after the update that its batch completes, if there is one."""
         batch_size = self.method.batch_size
-        finite = flush and size is not None
-        self.method.expect(math.ceil((len(self._queue) + (size or 0)) / batch_size) if finite else None)
+        if flush and size is not None:
+            self.method.expect(math.ceil((len(self._queue) + size) / batch_size))
+        else:
+            self.method.expect(None)
         for rows in regroup(runs, batch_size - len(self._queue), batch_size):
             self._queue = Batch.join([self._queue, rows.batch])
             # Only the last run can leave the queue short.
-            if flush or len(self._queue) == batch_size:
+            if flush or len(self._queue) >= batch_size:
                 self._flush()
             yield rows
         if flush:

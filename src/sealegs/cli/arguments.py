@@ -27,15 +27,16 @@ DeviceOption = Annotated[
 ]
 
 
-def open_source(path: Path) -> "Source":
+def open_source(name: str) -> "Source":
     from sealegs.inputs.embedding_file import EmbeddingFile
     from sealegs.inputs.folder import Folder
 
+    path = Path(name)
     if path.suffix.lower() == ".parquet" and not path.is_dir():
         return EmbeddingFile(path)
     if path.is_file():
         raise SealegsError(f"the source {path} must be a folder of images or a .parquet file of embeddings")
-    return Folder(path)
+    return Folder(name)
 
 
 def check_output(path: Path, suffix: str, inputs: Iterable[Path | None] = ()) -> None:

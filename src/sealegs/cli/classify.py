@@ -17,7 +17,7 @@ from sealegs.outputs.atomic import write_atomically
 
 def classify(
     source: Annotated[
-        Path, typer.Argument(metavar="SOURCE", help="A folder of images, or a .parquet file of embeddings.")
+        str, typer.Argument(metavar="SOURCE", help="A folder of images, or a .parquet file of embeddings.")
     ],
     classes: Annotated[
         str | None, typer.Option(metavar="NAMES", help='Class names between commas: "forest,river".')
@@ -70,7 +70,7 @@ def classify(
     if request.classes is None and load_state is None:
         raise SealegsError('name the classes with --classes "forest,river" or --classes-file FILE')
     if output:
-        check_output(output, ".csv", [source, classes_file, load_state])
+        check_output(output, ".csv", [Path(source), classes_file, load_state])
     if save_state:
         check_replaceable_state(save_state, output)
 
@@ -94,7 +94,12 @@ def classify(
             results = classifier.iter_step(images, flush=True, progress=progress)
         else:
             results = classifier.iter_fit_predict(images, progress=progress)
-        write_table(labels.counting(files.counting(results)), file)
+        try:
+            write_table(labels.counting(files.counting(results)), file)
+        except BrokenPipeError:
+            if save_state:
+                say(f"error: the table's reader stopped early, so {save_state} was not saved")
+            raise
     if save_state:
         classifier.save(save_state)
     say(files.headline("Labelled", classifier.model), *labels.class_lines())

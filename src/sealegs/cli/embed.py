@@ -13,7 +13,7 @@ from sealegs.progress import reporting
 
 
 def embed(
-    source: Annotated[Path, typer.Argument(metavar="SOURCE", help="A folder of images.")],
+    source: Annotated[str, typer.Argument(metavar="SOURCE", help="A folder of images.")],
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="OUT.parquet", help="The embedding file.")
     ],

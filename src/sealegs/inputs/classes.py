@@ -1,6 +1,7 @@
 """Class lists: from Python, from the command line and from a text file."""
 
 import csv
+import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -27,8 +28,9 @@ class ClassSpec:
 
     def __post_init__(self) -> None:
         label = _clean(self.label)
-        given = [self.wordings] if isinstance(self.wordings, str) else list(self.wordings)
+        given = [self.wordings] if isinstance(self.wordings, str) else list(self.wordings or ())
         object.__setattr__(self, "label", label)
+        object.__setattr__(self, "background", bool(self.background))
         object.__setattr__(self, "wordings", tuple(map(_clean, given or [label.replace("_", " ")])))
 
 
@@ -58,10 +60,11 @@ def as_classes(classes: Iterable[str | ClassSpec]) -> tuple[ClassSpec, ...]:
 
 def split_classes(text: str) -> tuple[ClassSpec, ...]:
     """Names between commas. One that holds a comma goes in double quotes."""
+    lines = re.sub(r'" +(?=,|$)', '"', text).splitlines()
     try:
-        names = [name for row in csv.reader(text.splitlines(), skipinitialspace=True) for name in row]
+        names = [name for row in csv.reader(lines, skipinitialspace=True, strict=True) for name in row]
     except csv.Error as error:
-        raise SealegsError(f"cannot read the class list: {brief(error)}") from error
+        raise SealegsError(f"cannot read the class list; check its double quotes: {brief(error)}") from error
     return as_classes(name for name in names if name.strip())
 
 

@@ -8,7 +8,7 @@ from typing import IO, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from sealegs.errors import SealegsError
 
@@ -18,6 +18,17 @@ ImageLike: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | NDArray[np
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000")
 # The short side is scaled up to the model's input, so a thin strip would grow to gigabytes.
 MAX_ASPECT_RATIO = 200
+
+# Not ImageOps.exif_transpose: it writes the EXIF block back, and fails on a mistyped tag of any kind.
+_TURN_FOR_ORIENTATION = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 def decode(item: ImageLike) -> Image.Image:
@@ -58,16 +69,25 @@ def _from_array(array: NDArray[np.uint8]) -> Image.Image:
     return Image.fromarray(pixels)
 
 
+def _orientation(image: Image.Image) -> int:
+    try:
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # damaged metadata must not cost a good picture
+        return 1
+
+
 def _upright_rgb(image: Image.Image) -> Image.Image:
     if not 0 < max(image.size) <= MAX_ASPECT_RATIO * min(image.size):
         raise SealegsError(f"{image.width} x {image.height} pixels is thinner than {MAX_ASPECT_RATIO} to 1")
-    if image.mode == "F":
-        raise SealegsError("floating-point pixels have no fixed range; convert the image to 8 or 16 bits")
-    # This also loads the pixels, which is where a truncated file fails.
-    image = ImageOps.exif_transpose(image)
+    # Pillow opens a 16-bit PGM in the 32-bit mode.
+    if image.mode in ("F", "I") and (image.mode, image.format) != ("I", "PPM"):
+        raise SealegsError("32-bit or signed pixels have no fixed range; convert the image to 8 or 16 bits")
+    image.load()  # where a truncated file fails
+    if (turn := _TURN_FOR_ORIENTATION.get(_orientation(image))) is not None:
+        image = image.transpose(turn)
     if image.mode.startswith("I"):
         # convert() would clip 16-bit grey to white.
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.has_transparency_data:
         # convert() would show whatever lies under the transparency, which is usually black.
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

@@ -43,14 +43,15 @@ class EmbeddingFile(Source):
         }
         if (version := self._metadata.get(VERSION_KEY, FORMAT_VERSION)) != FORMAT_VERSION:
             raise SealegsError(f"{self.path} has embedding format {version!r}; upgrade sealegs to read it")
-        if missing := [name for name in ("path", "embedding") if name not in schema.names]:
-            raise SealegsError(f"{self.path} has no {' or '.join(missing)} column")
+        self._columns = ["path", "embedding", *(["error"] if "error" in schema.names else [])]
+        for name in self._columns:
+            if (count := schema.names.count(name)) != 1:
+                raise SealegsError(f"{self.path} has {'more than one' if count else 'no'} {name} column")
         value_type = getattr(schema.field("embedding").type, "value_type", pa.null())
         if not (pa.types.is_floating(value_type) or pa.types.is_integer(value_type)):
             raise SealegsError(f"the embedding column of {self.path} must hold lists of numbers")
         if not self.size:
             raise SealegsError(f"{self.path} has no rows")
-        self._columns = [name for name in ("path", "embedding", "error") if name in schema.names]
 
     def read(self, model: Model, features: Mapping[str, Feature]) -> Iterator[Rows]:
         check_embeddings_suffice(features)

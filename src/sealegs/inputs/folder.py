@@ -11,7 +11,7 @@ from sealegs.inputs.rows import Rows
 from sealegs.inputs.source import Source
 from sealegs.model.clip import Model
 
-# HEIC cannot be decoded. It is listed so that a phone's photos get a row that says so.
+# HEIC cannot be decoded. It is listed so that a phone's photos get a row with an error, not silence.
 IMAGE_EXTENSIONS = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif"),
     *(".ppm", ".pgm", ".pbm", ".jp2", ".heic", ".heif"),
@@ -26,6 +26,8 @@ class Folder(Source):
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
+        if path == "":  # as from an unset shell variable; Path would make it the current folder
+            raise SealegsError("the folder's name is empty")
         if not self.path.is_dir():
             raise SealegsError(
                 f"{self.path} is not a folder" if self.path.exists() else f"no such folder: {path}"

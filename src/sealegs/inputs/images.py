@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sized
-from itertools import islice
 from pathlib import PurePath
 
 import numpy as np
@@ -52,25 +51,32 @@ def printable_path(path: str | os.PathLike[str]) -> str:
 def encode_images(
     items: Iterable[tuple[str | None, ImageLike]], model: Model, features: Mapping[str, Feature]
 ) -> Iterator[Rows]:
-    # Each is prepared as it arrives: a camera may write the next frame into the same array.
-    prepared = ((path, _prepare(item, features)) for path, item in items)
-    while run := list(islice(prepared, model.images_at_a_time)):
-        readable = [outcome for _, outcome in run if not isinstance(outcome, str)]
-        encoded = {
-            name: feature.encode(torch.stack([image[name] for image in readable])).cpu()
-            for name, feature in features.items()
-            if readable
-        }
-        if not all(tensor.isfinite().all() for tensor in encoded.values()):
-            raise SealegsError("the model gave embeddings that are not finite: its weights are damaged")
-        errors = [outcome if isinstance(outcome, str) else None for _, outcome in run]
-        yield Rows([path for path, _ in run], errors, Batch(encoded))
+    paths: list[str | None] = []
+    errors: list[str | None] = []
+    prepared: list[dict[str, Tensor]] = []
+    for path, item in items:
+        paths.append(path)
+        try:
+            image = decode(item)
+        except Exception as error:  # Pillow's decoders raise many types for a damaged file
+            errors.append(brief(error))
+            continue
+        errors.append(None)
+        # Prepared at once: a camera may write the next frame into the same array.
+        prepared.append({name: feature.prepare(image) for name, feature in features.items()})
+        # Only readable images count, so that a bad file cannot change even the rounding of another's.
+        if len(prepared) == model.images_at_a_time:
+            yield Rows(paths, errors, _encode(prepared, features))
+            paths, errors, prepared = [], [], []
+    if paths:
+        yield Rows(paths, errors, _encode(prepared, features) if prepared else Batch({}))
 
 
-def _prepare(item: ImageLike, features: Mapping[str, Feature]) -> dict[str, Tensor] | str:
-    """The image made ready for each feature, or why it cannot be read."""
-    try:
-        image = decode(item)
-    except Exception as error:  # Pillow's decoders raise many types for a damaged file
-        return brief(error)
-    return {name: feature.prepare(image) for name, feature in features.items()}
+def _encode(prepared: list[dict[str, Tensor]], features: Mapping[str, Feature]) -> Batch:
+    encoded = {
+        name: feature.encode(torch.stack([image[name] for image in prepared])).cpu()
+        for name, feature in features.items()
+    }
+    if not all(tensor.isfinite().all() for tensor in encoded.values()):
+        raise SealegsError("the model gave embeddings that are not finite: its weights are damaged")
+    return Batch(encoded)

@@ -18,6 +18,7 @@ def method_names() -> list[str]:
 
 
 def find_method(name: str) -> type["Method[Any]"]:
+    # State files name their method, so this must never import anything from outside this package.
     if name not in method_names():
         raise SealegsError(f"unknown method {name!r}; choose from {', '.join(method_names())}")
     method: type[Method[Any]] = import_module(f"{__name__}.{name.replace('-', '_')}").METHOD

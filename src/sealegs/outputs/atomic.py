@@ -11,12 +11,17 @@ from typing import BinaryIO
 from sealegs.errors import SealegsError
 
 
+def _target(path: Path) -> Path:
+    # Path.resolve raises RuntimeError on a link loop.
+    return Path(os.path.realpath(path))
+
+
 def check_writable(path: Path) -> None:
-    target = path.resolve()
+    target = _target(path)
     if not target.parent.is_dir():
         raise SealegsError(f"cannot write {path}: no such folder: {target.parent}")
     # The rename would replace a device or a pipe, not write to it.
-    if target.exists() and not target.is_file():
+    if os.path.lexists(target) and not target.is_file():
         raise SealegsError(f"cannot write {path}: it is not a regular file")
     if not os.access(target.parent, os.W_OK) or (target.exists() and not os.access(target, os.W_OK)):
         raise SealegsError(f"cannot write {path}: permission denied")
@@ -26,7 +31,7 @@ def check_writable(path: Path) -> None:
 def write_atomically(path: Path) -> Iterator[BinaryIO]:
     """Write beside `path` and rename at the end. After any failure, what was at `path` is still there."""
     check_writable(path)
-    target = path.resolve()
+    target = _target(path)
     draft = target.with_name(f".sealegs-{secrets.token_hex(8)}.tmp")
     try:
         with draft.open("xb") as file:

@@ -77,7 +77,7 @@ class LabelSummary:
 
     def adaptation_lines(self, method: str, dropped_updates: int) -> Iterator[str]:
         labels = _count(self._per_class.total(), "label")
-        yield f"Adaptation ({method}) changed {self._changed:,} of {labels} from zero-shot."
+        yield f"Adaptation ({method}) changed {self._changed:,} of {labels} from zero-shot's."
         if dropped_updates:
             yield f"Dropped {_count(dropped_updates, 'update')} whose result was not finite."
 

@@ -26,6 +26,8 @@ def _count_or_templates(value: Any) -> int | tuple[str, ...]:
     templates = tuple(value) if isinstance(value, Iterable) else (value,)
     if not all(isinstance(template, str) and "{}" in template for template in templates):
         raise ValueError("it should be a count, or templates that each hold {} for the class name")
+    if not all(template.isprintable() for template in templates):
+        raise ValueError("a template holds a character that cannot be printed")
     return templates
 
 
