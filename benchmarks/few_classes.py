@@ -1,4 +1,4 @@
-"""SCP by `fit_predict` on two classes at a time, with and without its cap on the gradient.
+"""SCP by `fit_predict` on two classes at a time, with and without its guards on the step's size.
 
 python benchmarks/few_classes.py DATA
 """
@@ -17,7 +17,7 @@ MOST_PAIRS = 20
 CONTENDERS = {
     "One prompt": {"method": "zero-shot", "templates": 1},
     "10 templates": {"method": "zero-shot"},
-    "SCP, no cap": {"method": "scp", "max_grad_norm": 0},
+    "Unguarded": {"method": "scp", "lr": 1e-4, "max_grad_norm": 0},
     "SCP": {"method": "scp"},
 }
 
@@ -37,7 +37,7 @@ def scores(task: EmbeddedSet, model: object) -> list[float]:
 
 def main(data: Path) -> None:
     model = load_model("ViT-B/16")
-    print(f"| Set | Pairs | {' | '.join(CONTENDERS)} | Worst, no cap | Worst |\n" + "|---" * 8 + "|")
+    print(f"| Set | Pairs | {' | '.join(CONTENDERS)} | Worst, unguarded | Worst, SCP |\n" + "|---" * 8 + "|")
     for name in SETS:
         whole = shuffled_stream(data, name)
         pairs = np.random.default_rng(1).permutation(list(combinations(range(len(whole.classes)), 2)))

@@ -151,7 +151,7 @@ def test_duplicate_classes_warn_in_one_line(sealegs):
         ("classify photos --load-state s --model other", "the state file s was made by the model"),
         ("classify photos --load-state s --classes a,b", "saved with other classes"),
         ("classify photos --load-state s --method zero-shot", "saved with --method scp"),
-        ("classify photos --load-state s --set lr=1", "saved with lr=0.0001"),
+        ("classify photos --load-state s --set lr=1", "saved with lr=auto"),
         ("classify photos --load-state junk.parquet", "is damaged"),
         ("classify photos --load-state missing", "no such state file"),
         ("classify photos --classes a,b --frozen", "--frozen needs --load-state"),

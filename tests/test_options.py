@@ -24,7 +24,7 @@ def test_the_defaults_are_the_documented_ones():
             "ema_decay": 0.5,
         },
         **{"ce_weight": 10, "grad_weight": 10, "text_weight": 1000, "epsilon": 0.1},
-        **{"lr": 1e-4, "momentum": 0.9, "weight_decay": 1e-4, "max_grad_norm": 500, "batch_size": 100},
+        **{"lr": "auto", "momentum": 0.9, "weight_decay": 1e-4, "max_grad_norm": 500, "batch_size": 100},
     )
 
 

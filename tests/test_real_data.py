@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from few_classes import only_classes, scores
+from few_classes import only_classes
 from labelled import shuffled_stream
 from released_code import compare
 
@@ -38,6 +38,12 @@ def test_image_files_are_labelled_as_their_reference_embeddings_are(data, reques
 def test_two_classes_do_not_collapse_into_one(data, vit):
     stream = shuffled_stream(data, "trashnet")
     pair = only_classes(stream, [stream.classes.index(name) for name in ("glass", "plastic")])
-    one_prompt, _, uncapped, default = scores(pair, vit)
-    assert default > one_prompt - 3
-    assert default > uncapped
+
+    def accuracy(**settings):
+        result = Classifier(pair.classes, model=vit, **settings).fit_predict(Embeddings(pair.embeddings))
+        return np.mean(result.indices == pair.labels)
+
+    # Unguarded steps swing, so whether they end well depends on the order.
+    unguarded = min(accuracy(seed=seed, lr=1e-4, max_grad_norm=0) for seed in range(5))
+    default = min(accuracy(seed=seed) for seed in range(5))
+    assert unguarded < accuracy(method="zero-shot", templates=1) - 0.03 < default

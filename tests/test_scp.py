@@ -139,6 +139,16 @@ def test_each_part_changes_the_update(model, options):
     assert (learned_context(model, **options) - learned_context(model)).abs().max() > 2e-5
 
 
+@pytest.mark.parametrize(("class_count", "rate"), [(2, 2e-5), (4, 6e-5), (6, 1e-4), (12, 1e-4)])
+def test_the_default_rate_is_lower_below_six_classes(model, class_count, rate):
+    classes = [f"thing {number}" for number in range(class_count)]
+    default, given, other = (
+        context_of(Classifier(classes, model=model, alpha=9, **options).fit(embeddings(BATCH)))
+        for options in ({}, {"lr": rate}, {"lr": 0.9 * rate})
+    )
+    assert (default - given).abs().max() < 1e-7 < (default - other).abs().max()
+
+
 def test_the_averaging_rules_all_differ(model):
     contexts = [learned_context(model, averaging=rule) for rule in ("gaussian", "ema", "bma", "none")]
     contexts.append(learned_context(model, averaging="ema", ema_decay=0.9))

@@ -2,7 +2,7 @@ from collections.abc import Iterable, Mapping
 from typing import Literal
 
 import torch
-from pydantic import Field
+from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
 from sealegs.batch import Batch
@@ -38,8 +38,8 @@ class SCPOptions(Options):
     """The weight of the text (distillation) loss."""
     epsilon: float = Field(0.1, ge=0)
     """The Poly-1 coefficient of the gradient loss."""
-    lr: float = Field(1e-4, ge=0)
-    """The learning rate of SGD."""
+    lr: NonNegativeFloat | Literal["auto"] = "auto"
+    """The learning rate of SGD. auto is 1e-4 from six classes up, and falls to 2e-5 at two."""
     momentum: float = Field(0.9, ge=0, lt=1)
     """The momentum of SGD."""
     weight_decay: float = Field(1e-4, ge=0)
@@ -70,6 +70,7 @@ class SCP(LearningMethod[SCPOptions]):
         self.prompt = LearnablePrompt(model, classes, options.prompt_length, seed)
         # With the teacher off, these serve only as the zero-shot baseline.
         self._fixed = embed_classes(model, classes, chosen_templates(options.templates) or [PHOTO_TEMPLATE])
+        self._lr = _stable_rate(len(classes)) if options.lr == "auto" else options.lr
         self._velocity = torch.zeros_like(self.prompt.context)
         self._average = _average(options, self.prompt.context)
 
@@ -80,12 +81,11 @@ class SCP(LearningMethod[SCPOptions]):
     def learn(self, batch: Batch) -> None:
         context = self.prompt.context
         if (gradient := self._gradient(batch.embeddings)) is not None:
-            # The text loss steepens as 1 / K. With two or three classes, whole steps overshoot and diverge.
             if 0 < self.options.max_grad_norm < (norm := gradient.norm()):
                 gradient = gradient * (self.options.max_grad_norm / norm)
             gradient = gradient + self.options.weight_decay * context
             self._velocity = self.options.momentum * self._velocity + gradient
-            context = context - self.options.lr * self._velocity
+            context = context - self._lr * self._velocity
         averaged = self._average.add(context)
         if not torch.equal(averaged, self.prompt.context):
             self.prompt.context = averaged
@@ -129,6 +129,11 @@ class SCP(LearningMethod[SCPOptions]):
         self.prompt.context = state["prompt"]
         self._velocity = state["velocity"]
         self._average.restore(state)
+
+
+def _stable_rate(class_count: int) -> float:
+    """The text loss steepens as 1 / K. With few classes, steps at the full rate overshoot and diverge."""
+    return 1e-4 * min(1, (class_count - 1) / 5)
 
 
 def _average(options: SCPOptions, start: Tensor) -> Average:
