@@ -48,3 +48,7 @@ def vectors(count, seed=0):
 
 def embeddings(count, seed=0):
     return Embeddings(vectors(count, seed))
+
+
+def context_of(classifier):
+    return classifier.method.prompt.context

@@ -4,7 +4,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import CLASSES, DIMENSIONS, embeddings, noise_image, vectors
+from helpers import CLASSES, DIMENSIONS, context_of, embeddings, noise_image, vectors
 from hypothesis import given
 from hypothesis import strategies as st
 from prompt_speed import encode_padded
@@ -19,10 +19,6 @@ from sealegs.methods.scp import SCP
 @pytest.fixture
 def scp(model):
     return lambda **options: Classifier(CLASSES, model=model, **{"batch_size": 5, "alpha": 2, **options})
-
-
-def context_of(classifier):
-    return classifier.method.prompt.context
 
 
 def test_scp_is_the_default(model):

@@ -4,7 +4,7 @@ import numpy as np
 import open_clip
 import pytest
 import torch
-from helpers import CLASSES, embeddings, vectors
+from helpers import CLASSES, context_of, embeddings, vectors
 from prompt_speed import encode_padded
 from torch.nn.functional import normalize
 
@@ -65,10 +65,6 @@ def algorithm_1(model, batches, ce_weight=10, grad_weight=10, text_weight=1000, 
 
 def scp(model, **options):
     return Classifier(CLASSES, "scp", model, **{"batch_size": BATCH, "lr": LR, "alpha": ALPHA, **options})
-
-
-def context_of(classifier):
-    return classifier.method.prompt.context
 
 
 def learned_context(model, **options):

@@ -6,7 +6,6 @@ from importlib.resources import files
 import numpy as np
 from numpy.typing import NDArray
 
-from sealegs.batch import EMBEDDING
 from sealegs.classifier import Classifier
 from sealegs.inputs.embeddings import Embeddings
 from sealegs.inputs.images import Images
@@ -48,7 +47,7 @@ def score_demo(sample: Sample, model: Model, method: str, progress: Progress | N
         "zero-shot, 10 templates": Classifier(CLASSES, "zero-shot", model, templates=10),
         f"adapted by {method}": Classifier(CLASSES, method, model),
     }
-    runs = Images(sample.images).read(model, {EMBEDDING: model.image_embedding})
+    runs = Images(sample.images).read(model, model.embedding_features)
     rows = Rows.join(list(reporting(runs, progress, "Encoding", len(sample.images))))
     embeddings = Embeddings(rows.batch.embeddings)
     return {

@@ -23,7 +23,6 @@ def embed(
     """Encode images once, into a file that `classify` takes in their place."""
     check_output(output, ".parquet")
 
-    from sealegs.batch import EMBEDDING
     from sealegs.inputs.folder import Folder
     from sealegs.model.loading import load_model
     from sealegs.outputs.embedding_file import write_embeddings
@@ -34,8 +33,6 @@ def embed(
     with show_status("Loading the model"):
         loaded = load_model(DEFAULT_MODEL if model is None else model, device=device)
     with write_atomically(output) as file, show_progress() as progress:
-        runs = reporting(
-            folder.read(loaded, {EMBEDDING: loaded.image_embedding}), progress, "Encoding", folder.size
-        )
+        runs = reporting(folder.read(loaded, loaded.embedding_features), progress, "Encoding", folder.size)
         write_embeddings(summary.counting(runs), loaded, file)
     say(summary.headline("Encoded", loaded), *summary.file_lines())

@@ -10,7 +10,7 @@ from PIL.Image import Image
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from sealegs.batch import Feature
+from sealegs.batch import EMBEDDING, Feature
 from sealegs.errors import SealegsError
 from sealegs.model.backbones import BACKBONES
 from sealegs.model.devices import own_torch_modes
@@ -34,7 +34,7 @@ class Model:
         self.dimensions = self.text.embed(["a"]).shape[1]
         # On a CPU, larger batches are slower: their activations are mapped and unmapped at every layer.
         self.images_at_a_time = 4 if self.device.type == "cpu" else 64
-        self.image_embedding = Feature(prepare=preprocess, encode=self._embed_pixels)
+        self.embedding_features = {EMBEDDING: Feature(prepare=preprocess, encode=self._embed_pixels)}
 
     def __repr__(self) -> str:
         return f"Model({self.name!r}, device={str(self.device)!r})"

@@ -6,7 +6,7 @@ from typing import Generic, TypeAlias, TypeVar
 
 from torch import Tensor
 
-from sealegs.batch import EMBEDDING, Batch, Feature
+from sealegs.batch import Batch, Feature
 from sealegs.methods.parts.options import Options
 from sealegs.model.clip import Model
 
@@ -27,7 +27,7 @@ class Method(ABC, Generic[OptionsT]):
 
     def features(self) -> Mapping[str, Feature]:
         """What each Batch must hold. Stored embeddings serve only a method that adds nothing here."""
-        return {EMBEDDING: self.model.image_embedding}
+        return dict(self.model.embedding_features)
 
     @abstractmethod
     def predict(self, batch: Batch) -> Tensor:
