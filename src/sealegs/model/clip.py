@@ -14,6 +14,7 @@ from sealegs.batch import EMBEDDING, Feature
 from sealegs.errors import SealegsError
 from sealegs.model.backbones import BACKBONES
 from sealegs.model.devices import own_torch_modes
+from sealegs.model.linear import fast_linear_layers
 from sealegs.model.text import TextEncoder
 
 _SAMPLES_PER_TENSOR = 256
@@ -57,7 +58,8 @@ class Model:
     @own_torch_modes()
     @torch.no_grad()
     def _embed_pixels(self, pixels: Tensor) -> Tensor:
-        return normalize(self.network.encode_image(pixels.to(self.device)), dim=1)
+        with fast_linear_layers(self.device):
+            return normalize(self.network.encode_image(pixels.to(self.device)), dim=1)
 
 
 def _fingerprint(network: Any) -> str:

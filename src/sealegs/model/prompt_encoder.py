@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.functional import linear
 from torch.utils.checkpoint import checkpoint
 
+from sealegs.model.linear import fast_linear_layers
 from sealegs.model.packing import Chunk, PackedPrompts, Tokens, pack
 
 KeysAndValues: TypeAlias = tuple[Tensor, Tensor]
@@ -101,11 +102,13 @@ class PromptEncoder:
         """The last layer's output at the end of each of the chunk's sequences."""
         x: Tensor = self._tower.token_embedding(chunk.tokens)
         x = x + self._tower.positional_embedding[chunk.positions]
-        for block, before in zip(self._blocks, prefix, strict=True):
-            last = block is self._blocks[-1]
-            groups = zip(*(_by_group(part, chunk) for part in _queries_keys_values(block, x)), strict=True)
-            attended = [_attend(q[:, :, -1:] if last else q, k, v, before) for q, k, v in groups]
-            x = _finish(block, x[chunk.ends] if last else x, torch.cat(attended, dim=1))
+        with fast_linear_layers(self._device):
+            for block, before in zip(self._blocks, prefix, strict=True):
+                last = block is self._blocks[-1]
+                parts = _queries_keys_values(block, x)
+                groups = zip(*(_by_group(part, chunk) for part in parts), strict=True)
+                attended = [_attend(q[:, :, -1:] if last else q, k, v, before) for q, k, v in groups]
+                x = _finish(block, x[chunk.ends] if last else x, torch.cat(attended, dim=1))
         return x
 
     def _project(self, x: Tensor) -> Tensor:
