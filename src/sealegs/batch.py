@@ -25,6 +25,10 @@ class Feature:
     encode: Callable[[Tensor], Tensor]
     """From stacked prepared images to one row an image."""
 
+    recipe: str | None = None
+    """Words that settle the result, given the model and the image. The benchmark stores such a feature,
+    and shares it between all methods that give the same words. Without them it is made anew each run."""
+
 
 @dataclass(frozen=True)
 class Batch:

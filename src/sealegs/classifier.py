@@ -15,12 +15,12 @@ from sealegs.errors import SealegsError
 from sealegs.inputs.classes import ClassSpec, as_classes
 from sealegs.inputs.decode import ImageLike
 from sealegs.inputs.images import Images
-from sealegs.inputs.rows import Rows
+from sealegs.inputs.rows import Rows, regroup
 from sealegs.inputs.source import Source
 from sealegs.inputs.spool import Spool
 from sealegs.labeller import Labeller
 from sealegs.learner import Learner
-from sealegs.methods import DEFAULT_METHOD, find_method
+from sealegs.methods import DEFAULT_METHOD, MethodChoice, find_method, is_outside, name_of
 from sealegs.methods.parts.method import LearningMethod, Method
 from sealegs.model.backbones import DEFAULT_MODEL
 from sealegs.model.clip import Model
@@ -37,13 +37,14 @@ class Classifier:
     """Labels images from class names, and adapts to the images that it is shown.
 
     `images` is any iterable of paths, bytes, PIL images or uint8 arrays, or an `Embeddings`, a `Folder`
-    or an `EmbeddingFile`. Further keywords are the method's options, which `sealegs methods` lists.
+    or an `EmbeddingFile`. `method` is a built-in name, "module:Class" or a `Method` subclass. Further
+    keywords are the method's options, which `sealegs methods` lists.
     """
 
     def __init__(
         self,
         classes: Iterable[str | ClassSpec],
-        method: str = DEFAULT_METHOD,
+        method: MethodChoice = DEFAULT_METHOD,
         model: ModelChoice = DEFAULT_MODEL,
         *,
         device: str | torch.device | None = None,
@@ -52,9 +53,9 @@ class Classifier:
         **options: Any,
     ) -> None:
         self.classes = as_classes(classes)
-        self.method_name = method
         method_type = find_method(method)
-        self.options = method_type.options_type.parse(method, options)
+        self.method_name = name_of(method)
+        self.options = method_type.options_type.parse(self.method_name, options)
         if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**63:
             raise SealegsError(f"seed must be a whole number from 0 to 2**63 - 1, not {seed!r}")
         self.seed: int = int(seed)
@@ -119,23 +120,24 @@ class Classifier:
             return
         with self._spool(_as_source(images), progress) as spool:
             self._learner.fit(spool, self.seed, progress)
-            yield from map(
-                self._labeller.label, reporting(spool.in_input_order(), progress, "Labelling", len(spool))
-            )
+            yield from self._label(reporting(spool.in_input_order(), progress, "Labelling", len(spool)))
 
     def iter_step(
-        self, images: Inputs, *, flush: bool = False, progress: Progress | None = None
+        self, images: Inputs, *, flush: bool = False, resume: bool = False, progress: Progress | None = None
     ) -> Iterator[Result]:
-        """`step` in pieces, one for each batch."""
+        """`step` in pieces, one for each batch. With `resume`, these are the rest of an earlier call."""
         source = _as_source(images)
         runs = self._read(source, progress, "Labelling")
-        if self._learner:
-            runs = self._learner.follow(runs, flush=flush, size=source.size)
-        return map(self._labeller.label, runs)
+        if self._learner is None:
+            yield from self._label(runs)
+            return
+        if not resume:
+            self._learner.announce(source.size if flush else None)
+        yield from self._learner.follow(runs, self._labeller, flush=flush)
 
     def iter_predict(self, images: Inputs, *, progress: Progress | None = None) -> Iterator[Result]:
         """`predict` in pieces."""
-        return map(self._labeller.label, self._read(_as_source(images), progress, "Labelling"))
+        return self._label(self._read(_as_source(images), progress, "Labelling"))
 
     @own_torch_modes()
     def reset(self) -> None:
@@ -162,12 +164,17 @@ class Classifier:
         path: str | os.PathLike[str],
         model: ModelChoice | None = None,
         *,
+        method: MethodChoice | None = None,
         device: str | torch.device | None = None,
         precision: str | None = None,
     ) -> Self:
-        """Go on from a saved state. `model` must have the weights that it records, which are the default."""
+        """Go on from a saved state. `model` must have the weights that it records, which are the default.
+
+        A file cannot make this import code, so the state of an outside method needs that `method` again.
+        """
         with own_torch_modes():
             saved, tensors = read_state(Path(path))
+            method = _method_for(saved, method, path)
             if model is None and saved.model == UNNAMED_MODEL:
                 raise SealegsError(f"{path} was made by a model with no name; give that model")
             if model is None and Path(saved.model).is_absolute() and not Path(saved.model).is_dir():
@@ -176,11 +183,15 @@ class Classifier:
                 )
             loaded = load_model(saved.model if model is None else model, device=device, precision=precision)
             loaded.check_made(f"the state file {path}", saved.model, saved.model_fingerprint)
-            classifier = cls(saved.classes, saved.method, loaded, seed=saved.seed, **saved.options)
+            classifier = cls(saved.classes, method, loaded, seed=saved.seed, **saved.options)
             if classifier._learner:
                 classifier._learner.restore(tensors)
                 classifier._learner.method.dropped_updates = saved.dropped_updates
         return classifier
+
+    def _label(self, runs: Iterable[Rows]) -> Iterator[Result]:
+        together = self.method.rows_together
+        return map(self._labeller.label, regroup(runs, together, together) if together > 1 else runs)
 
     def _read(self, source: Source, progress: Progress | None, stage: str) -> Iterator[Rows]:
         return reporting(source.read(self.model, self.method.features()), progress, stage, source.size)
@@ -189,6 +200,20 @@ class Classifier:
     def _spool(self, source: Source, progress: Progress | None) -> Iterator[Spool]:
         with tempfile.TemporaryFile() as file:
             yield Spool(self._read(source, progress, "Encoding"), file)
+
+
+def _method_for(saved: Description, given: MethodChoice | None, path: object) -> MethodChoice:
+    if given is None:
+        if is_outside(saved.method):
+            raise SealegsError(
+                f"{path} was saved by the outside method {saved.method!r}, and a file cannot make sealegs "
+                "import code; give that method"
+            )
+        return saved.method
+    # By its class alone: a module's name changes when it is run as a script, or moved.
+    if name_of(given).partition(":")[2 if is_outside(saved.method) else 0] != saved.method.split(":")[-1]:
+        raise SealegsError(f"{path} was saved with the method {saved.method}, not {name_of(given)}")
+    return given
 
 
 def _as_source(images: Inputs) -> Source:

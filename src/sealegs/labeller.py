@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sealegs.errors import quoted
+from sealegs.batch import Batch
+from sealegs.errors import SealegsError, quoted
 from sealegs.inputs.classes import ClassSpec
 from sealegs.inputs.rows import Rows
 from sealegs.methods.parts.method import Method
@@ -33,17 +34,32 @@ class Labeller:
             )
 
     @own_torch_modes()
-    def label(self, rows: Rows) -> Result:
+    def label(self, rows: Rows, earlier: Batch | None = None) -> Result:
+        """`earlier` holds the queued frames of the same batch, which a method that labels jointly sees."""
         probabilities = np.zeros((len(rows), len(self._classes)), np.float32)
         indices, zero_shot = np.full((2, len(rows)), -1, np.int64)
         if readable := rows.readable():
-            batch = rows.batch.to(self._method.model.device)
-            probabilities[readable] = self._method.predict(batch).cpu().numpy()
+            beside = [earlier] if earlier and self._method.rows_together > 1 else []
+            # Joining copies the tensors. Any made in a caller's inference mode could not enter a graph.
+            batch, own = Batch.join([*beside, rows.batch]).to(self._method.model.device), -len(readable)
+            probabilities[readable] = self._predict(batch)[own:]
             indices[readable] = self._index_of_winner[probabilities[readable].argmax(axis=1)]
-            zero_shot[readable] = self._index_of_winner[self._method.zero_shot(batch).argmax(dim=1).tolist()]
+            plain = self._method.zero_shot_logits(batch[own:])
+            zero_shot[readable] = self._index_of_winner[plain.argmax(dim=1).tolist()]
         return Result(
             rows.paths, self._names(indices), indices, probabilities, self._names(zero_shot), rows.errors
         )
+
+    def _predict(self, batch: Batch) -> NDArray[np.float32]:
+        probabilities = self._method.predict(batch).detach().cpu().numpy()
+        # Either would otherwise pass as a label: NumPy broadcasts, and takes NaN as the largest.
+        if probabilities.shape != (expected := (len(batch), len(self._classes))):
+            raise SealegsError(
+                f"the method gave probabilities of shape {probabilities.shape}, not {expected}"
+            )
+        if not np.isfinite(probabilities).all():
+            raise SealegsError("the method gave probabilities that are not finite; lower its learning rate")
+        return probabilities
 
     def _names(self, indices: NDArray[np.int64]) -> list[str | None]:
         return [None if index < 0 else self._classes[index].label for index in indices]

@@ -10,9 +10,11 @@ from torch import Tensor
 from sealegs.batch import Batch
 from sealegs.inputs.rows import Rows, regroup
 from sealegs.inputs.spool import Spool
+from sealegs.labeller import Labeller
 from sealegs.methods.parts.method import LearningMethod, copy_of
 from sealegs.model.devices import own_torch_modes
 from sealegs.progress import Progress, reporting
+from sealegs.result import Result
 
 _METHOD, _QUEUE = "method.", "queue."
 
@@ -25,19 +27,22 @@ class Learner:
         self._queue = Batch({})
         self._start = copy_of(method.state())
 
-    def follow(self, runs: Iterable[Rows], *, flush: bool, size: int | None) -> Iterator[Rows]:
-        """Pass rows on for labelling, each after the update that its batch completes, if there is one."""
+    def announce(self, size: int | None) -> None:
+        """Tell the method how many frames the stream has left: None if it is open."""
+        batches = None if size is None else math.ceil((len(self._queue) + size) / self.method.batch_size)
+        self.method.expect(batches)
+
+    def follow(self, runs: Iterable[Rows], labeller: Labeller, *, flush: bool) -> Iterator[Result]:
+        """Label a stream. By the time that a result is given, its batch's update has been made."""
         batch_size = self.method.batch_size
-        if flush and size is not None:
-            self.method.expect(math.ceil((len(self._queue) + size) / batch_size))
-        else:
-            self.method.expect(None)
         for rows in regroup(runs, batch_size - len(self._queue), batch_size):
-            self._queue = Batch.join([self._queue, rows.batch])
+            earlier = self._queue
+            result = labeller.label(rows, earlier) if self.method.labels_first else None
+            self._queue = Batch.join([earlier, rows.batch])
             # Only the last run can leave the queue short.
             if flush or len(self._queue) >= batch_size:
                 self._flush()
-            yield rows
+            yield labeller.label(rows, earlier) if result is None else result
         if flush:
             self._flush()
 

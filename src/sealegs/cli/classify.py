@@ -31,7 +31,9 @@ def classify(
     ] = None,
     method: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help=f"{', '.join(method_names())}.", show_default=DEFAULT_METHOD),
+        typer.Option(
+            metavar="NAME", help=f"{', '.join(method_names())}, or module:Class.", show_default=DEFAULT_METHOD
+        ),
     ] = None,
     settings: Annotated[
         list[str] | None,

@@ -39,11 +39,10 @@ class Request:
         """Load a state. Whatever else was asked for must agree with it."""
         from sealegs.classifier import Classifier
 
-        classifier = Classifier.load(state, self.model, device=device)
+        classifier = Classifier.load(state, self.model, method=self.method, device=device)
         if self.classes not in (None, classifier.classes):
             saved_names = quoted(",".join(spec.label for spec in classifier.classes))
             raise SealegsError(f"{state} was saved with other classes, or in another order: {saved_names}")
-        _check_same(state, "--method ", self.method, classifier.method_name)
         _check_same(state, "--seed ", self.seed, classifier.seed)
         options = classifier.options.parse(classifier.method_name, self.settings)
         for name in self.settings:

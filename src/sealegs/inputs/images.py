@@ -65,7 +65,7 @@ def encode_images(
         # Prepared at once: a camera may write the next frame into the same array.
         prepared.append({name: feature.prepare(image) for name, feature in features.items()})
         # Only readable images count, so that a bad file cannot change even the rounding of another's.
-        if len(prepared) == model.images_at_a_time:
+        if len(prepared) == model.image.crops_at_a_time:
             yield Rows(paths, errors, _encode(prepared, features))
             paths, errors, prepared = [], [], []
     if paths:

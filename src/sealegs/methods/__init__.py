@@ -1,13 +1,18 @@
 """Adaptation methods. Each module here is one method, named as its file is; `parts` holds what they share."""
 
+import inspect
 import pkgutil
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+import sys
+from importlib import import_module, invalidate_caches
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from sealegs.errors import SealegsError
+from sealegs.errors import SealegsError, brief
 
 if TYPE_CHECKING:
     from sealegs.methods.parts.method import Method
+
+MethodChoice: TypeAlias = str | type["Method[Any]"]
 
 DEFAULT_METHOD = "scp"
 
@@ -17,9 +22,50 @@ def method_names() -> list[str]:
     return sorted(m.name.replace("_", "-") for m in pkgutil.iter_modules(__path__) if not m.ispkg)
 
 
-def find_method(name: str) -> type["Method[Any]"]:
-    # State files name their method, so this must never import anything from outside this package.
+def is_outside(name: str) -> bool:
+    """Whether finding the method would import someone else's code. A name from a file must never do so."""
+    return ":" in name
+
+
+def find_method(choice: MethodChoice) -> type["Method[Any]"]:
+    """A built-in method by its name, or an outside one as module:Class or as the class itself."""
+    from sealegs.methods.parts.method import Method
+
+    found: Any = choice
+    if isinstance(choice, str):
+        found = _import_outside(choice) if is_outside(choice) else _import_built_in(choice)
+    if not (isinstance(found, type) and issubclass(found, Method)):
+        raise SealegsError(f"the method {choice!r} is not a subclass of sealegs.Method")
+    if inspect.isabstract(found):
+        missing = ", ".join(sorted(found.__abstractmethods__))
+        raise SealegsError(f"the method {name_of(choice)} must define {missing}")
+    return found
+
+
+def name_of(choice: MethodChoice) -> str:
+    if isinstance(choice, str):
+        return choice
+    package, _, module = choice.__module__.rpartition(".")
+    return module.replace("_", "-") if package == __name__ else f"{choice.__module__}:{choice.__qualname__}"
+
+
+def _import_built_in(name: str) -> Any:
     if name not in method_names():
-        raise SealegsError(f"unknown method {name!r}; choose from {', '.join(method_names())}")
-    method: type[Method[Any]] = import_module(f"{__name__}.{name.replace('-', '_')}").METHOD
-    return method
+        raise SealegsError(
+            f"unknown method {name!r}; choose from {', '.join(method_names())}, or give module:Class"
+        )
+    return import_module(f"{__name__}.{name.replace('-', '_')}").METHOD
+
+
+def _import_outside(name: str) -> Any:
+    if name.partition(":")[0].endswith(".py"):
+        raise SealegsError(f"cannot load the method {name!r}: give module:Class, with no .py")
+    # An installed command does not look in the current folder. Last, so that it hides no package.
+    sys.path.append(here := str(Path.cwd()))
+    invalidate_caches()
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, SyntaxError, ValueError) as error:
+        raise SealegsError(f"cannot load the method {name!r} as module:Class: {brief(error)}") from error
+    finally:
+        sys.path[:] = [entry for entry in sys.path if entry is not here]

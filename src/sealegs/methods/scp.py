@@ -8,10 +8,11 @@ from torch import Tensor
 from sealegs.batch import Batch
 from sealegs.methods.parts.averaging import Average, BetaAverage, ExponentialAverage, GaussianAverage
 from sealegs.methods.parts.losses import conjugate_loss, distillation_loss, entropy, pseudo_label_loss
-from sealegs.methods.parts.method import LearningMethod, Wordings
+from sealegs.methods.parts.method import LearningMethod
 from sealegs.methods.parts.options import Options
 from sealegs.methods.parts.prompt import LearnablePrompt
-from sealegs.methods.parts.templates import PHOTO_TEMPLATE, Templates, chosen_templates, embed_classes
+from sealegs.methods.parts.sgd import SGD
+from sealegs.methods.parts.templates import Templates, Wordings, chosen_templates
 from sealegs.model.clip import Model
 
 
@@ -49,6 +50,10 @@ class SCPOptions(Options):
     batch_size: int = Field(100, ge=1)
     """Images to a step."""
 
+    def fixed_templates(self) -> tuple[str, ...]:
+        # With the teacher off, they serve only as the zero-shot baseline.
+        return chosen_templates(self.templates) or super().fixed_templates()
+
 
 class SCP(LearningMethod[SCPOptions]):
     """Tunes a short prompt on its own confident predictions, held close to a teacher of fixed prompts.
@@ -68,66 +73,48 @@ class SCP(LearningMethod[SCPOptions]):
     def __init__(self, model: Model, classes: Wordings, options: SCPOptions, seed: int) -> None:
         super().__init__(model, classes, options, seed)
         self.prompt = LearnablePrompt(model, classes, options.prompt_length, seed)
-        # With the teacher off, these serve only as the zero-shot baseline.
-        self._fixed = embed_classes(model, classes, chosen_templates(options.templates) or [PHOTO_TEMPLATE])
-        self._lr = _stable_rate(len(classes)) if options.lr == "auto" else options.lr
-        self._velocity = torch.zeros_like(self.prompt.context)
+        lr = _stable_rate(len(classes)) if options.lr == "auto" else options.lr
+        self._sgd = SGD(self.prompt.context, lr, options.momentum, nesterov=False)
         self._average = _average(options, self.prompt.context)
-
-    @property
-    def batch_size(self) -> int:
-        return self.options.batch_size
 
     def learn(self, batch: Batch) -> None:
         context = self.prompt.context
-        if (gradient := self._gradient(batch.embeddings)) is not None:
+        if (gradient := self._gradient(batch)) is not None:
             if 0 < self.options.max_grad_norm < (norm := gradient.norm()):
                 gradient = gradient * (self.options.max_grad_norm / norm)
-            gradient = gradient + self.options.weight_decay * context
-            self._velocity = self.options.momentum * self._velocity + gradient
-            context = context - self._lr * self._velocity
-        averaged = self._average.add(context)
-        if not torch.equal(averaged, self.prompt.context):
-            self.prompt.context = averaged
-        # A finite context can still be large enough to overflow the text tower.
-        if not self.prompt.class_embeddings().isfinite().all():
-            raise FloatingPointError
+            context = self._sgd.step(context, gradient + self.options.weight_decay * context)
+        self.prompt.move_to(self._average.add(context))
 
     def fit(self, batches: Iterable[Batch]) -> None:
         super().fit(batches)
         self.prompt.drop_graph()
 
-    def _gradient(self, images: Tensor) -> Tensor | None:
+    def _gradient(self, batch: Batch) -> Tensor | None:
         """The gradient of equation 16, or None if no image passes the gate."""
         options = self.options
-        student = self.model.logits(images, self.prompt.class_embeddings())
+        student = self.model.logits(batch.embeddings, self.prompt.class_embeddings())
         confident = student[entropy(student) < options.alpha]
         if not len(confident):
             return None
         loss = options.ce_weight * pseudo_label_loss(confident)
         loss = loss + options.grad_weight * conjugate_loss(confident, options.epsilon)
         if options.templates:
-            loss = loss + options.text_weight * distillation_loss(
-                student, self.model.logits(images, self._fixed)
-            )
+            loss = loss + options.text_weight * distillation_loss(student, self.zero_shot_logits(batch))
         return self.prompt.gradient(loss)
 
     @torch.no_grad()
     def predict(self, batch: Batch) -> Tensor:
         return self.model.probabilities(batch.embeddings, self.prompt.class_embeddings())
 
-    def zero_shot(self, batch: Batch) -> Tensor:
-        return self.model.probabilities(batch.embeddings, self._fixed)
-
     def expect(self, batches: int | None) -> None:
         self._average.expect(batches, self.prompt.context)
 
     def state(self) -> dict[str, Tensor]:
-        return {"prompt": self.prompt.context, "velocity": self._velocity, **self._average.state()}
+        return {"prompt": self.prompt.context, "velocity": self._sgd.velocity, **self._average.state()}
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
         self.prompt.context = state["prompt"]
-        self._velocity = state["velocity"]
+        self._sgd.velocity = state["velocity"]
         self._average.restore(state)
 
 

@@ -1,23 +1,17 @@
-from pydantic import field_validator
+from collections.abc import Mapping
+
+from pydantic import Field
 from torch import Tensor
 
-from sealegs.batch import Batch
-from sealegs.methods.parts.method import Method, Wordings
-from sealegs.methods.parts.options import Options
-from sealegs.methods.parts.templates import Templates, chosen_templates, embed_classes
-from sealegs.model.clip import Model
+from sealegs.batch import Batch, Feature
+from sealegs.methods.parts.method import Method
+from sealegs.methods.parts.options import EnsembleOptions
+from sealegs.methods.parts.views import MOST_VIEWS, all_views, crop_features
 
 
-class ZeroShotOptions(Options):
-    templates: Templates = 10
-    """How many built-in templates to average (1 is "a photo of a {}."), or your own, joined by |."""
-
-    @field_validator("templates")
-    @classmethod
-    def _at_least_one(cls, templates: Templates) -> Templates:
-        if not templates:
-            raise ValueError("zero-shot needs at least one")
-        return templates
+class ZeroShotOptions(EnsembleOptions):
+    views: int = Field(1, ge=1, le=MOST_VIEWS)
+    """Above 1, the mean over the centre crop and the random crops that tpt, memo and zero see."""
 
 
 class ZeroShot(Method[ZeroShotOptions]):
@@ -33,15 +27,11 @@ class ZeroShot(Method[ZeroShotOptions]):
 
     options_type = ZeroShotOptions
 
-    def __init__(self, model: Model, classes: Wordings, options: ZeroShotOptions, seed: int) -> None:
-        super().__init__(model, classes, options, seed)
-        self._classes = embed_classes(model, classes, chosen_templates(options.templates))
+    def features(self) -> Mapping[str, Feature]:
+        return {**super().features(), **crop_features(self.model, self.options.views, self.seed)}
 
     def predict(self, batch: Batch) -> Tensor:
-        return self.zero_shot(batch)
-
-    def zero_shot(self, batch: Batch) -> Tensor:
-        return self.model.probabilities(batch.embeddings, self._classes)
+        return self.model.logits(all_views(batch), self.class_embeddings).softmax(dim=2).mean(dim=1)
 
 
 METHOD = ZeroShot

@@ -1,20 +1,16 @@
 """A loaded, frozen CLIP model."""
 
 import hashlib
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from open_clip.layers import QuickGELU
-from PIL.Image import Image
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from sealegs.batch import EMBEDDING, Feature
 from sealegs.errors import SealegsError
 from sealegs.model.backbones import BACKBONES
-from sealegs.model.devices import own_torch_modes
-from sealegs.model.linear import fast_linear_layers
+from sealegs.model.image import ImageEncoder
 from sealegs.model.text import TextEncoder
 
 _SAMPLES_PER_TENSOR = 256
@@ -23,9 +19,9 @@ _SAMPLES_PER_TENSOR = 256
 class Model:
     """Both encoders of one model. Nothing changes it, so any number of classifiers can share it."""
 
-    def __init__(
-        self, name: str, network: Any, tokenizer: Any, preprocess: Callable[[Image], Tensor]
-    ) -> None:
+    def __init__(self, name: str, network: Any, tokenizer: Any) -> None:
+        if not hasattr(network, "visual") or not hasattr(network, "logit_scale"):
+            raise SealegsError(f"the model {name!r} does not match images to text")
         self.name = name
         self.network = network.eval().requires_grad_(False)
         self.device: torch.device = network.logit_scale.device
@@ -33,9 +29,8 @@ class Model:
         self.fingerprint = _fingerprint(network)
         self.text = TextEncoder(name, network, tokenizer)
         self.dimensions = self.text.embed(["a"]).shape[1]
-        # On a CPU, larger batches are slower: their activations are mapped and unmapped at every layer.
-        self.images_at_a_time = 4 if self.device.type == "cpu" else 64
-        self.embedding_features = {EMBEDDING: Feature(prepare=preprocess, encode=self._embed_pixels)}
+        self.image = ImageEncoder(network)
+        self.embedding_features = {EMBEDDING: Feature(self.image.crop, self.image.embed, "the centre crop")}
 
     def __repr__(self) -> str:
         return f"Model({self.name!r}, device={str(self.device)!r})"
@@ -54,12 +49,6 @@ class Model:
             return
         other = "whose weights differ from the ones loaded" if name == self.name else f"not {self.name!r}"
         raise SealegsError(f"{what} was made by the model {name!r}, {other}; choose the model that made it")
-
-    @own_torch_modes()
-    @torch.no_grad()
-    def _embed_pixels(self, pixels: Tensor) -> Tensor:
-        with fast_linear_layers(self.device):
-            return normalize(self.network.encode_image(pixels.to(self.device)), dim=1)
 
 
 def _fingerprint(network: Any) -> str:

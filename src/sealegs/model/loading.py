@@ -8,7 +8,6 @@ from typing import Any, TypeAlias
 
 import open_clip
 import torch
-from open_clip.transform import PreprocessCfg, image_transform_v2
 
 from sealegs.errors import SealegsError, brief
 from sealegs.model.backbones import BACKBONES, DEFAULT_MODEL
@@ -70,7 +69,7 @@ def _open(name: str, device: torch.device) -> Model:
             f"cannot get the weights of {name!r} (with no network, give a folder that holds "
             f"open_clip_config.json and open_clip_model.safetensors): {brief(error)}"
         ) from error
-    return Model(name, network, tokenizer, _preprocess(name, network))
+    return Model(name, network, tokenizer)
 
 
 def _published(name: str) -> tuple[str, str]:
@@ -103,11 +102,4 @@ def _adopt(module: Any, device: str | torch.device | None) -> Model:
     network = copy.deepcopy(module, shared).float()
     if device is not None:
         network.to(pick_device(device))
-    return Model(UNNAMED_MODEL, network, tokenizer, _preprocess(UNNAMED_MODEL, network))
-
-
-def _preprocess(name: str, network: Any) -> Any:
-    if not hasattr(network, "visual") or not hasattr(network, "logit_scale"):
-        raise SealegsError(f"the model {name!r} does not match images to text")
-    settings = PreprocessCfg(**open_clip.get_model_preprocess_cfg(network))
-    return image_transform_v2(settings, is_train=False)
+    return Model(UNNAMED_MODEL, network, tokenizer)

@@ -1,6 +1,7 @@
 """From text to tokens and embeddings, for any open_clip text tower."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import open_clip
@@ -26,13 +27,14 @@ class TextEncoder:
         tower = getattr(network, "text", network)
         self._obstacle = packing_obstacle(tower)
         self._packed = None if self._obstacle else PromptEncoder(tower)
+        self._remembered: dict[tuple[str, ...], Tensor] | None = None
 
     def prompt_encoder(self) -> PromptEncoder:
         """The encoder that gradients pass through, for methods that learn a prompt."""
         if self._packed is None:
             raise SealegsError(
                 f"the model {self._model_name!r} cannot learn a prompt: its text tower {self._obstacle}; "
-                "choose another model, or the method zero-shot"
+                "choose another model, or a method that learns no prompt, such as zero-shot"
             )
         return self._packed
 
@@ -50,9 +52,24 @@ class TextEncoder:
             )
         return tokens
 
-    @torch.no_grad()
+    @contextmanager
+    def remembering(self) -> Iterator[None]:
+        """Meanwhile, embed each list of texts once: for many classifiers over the same classes."""
+        self._remembered = {}
+        try:
+            yield
+        finally:
+            self._remembered = None
+
     def embed(self, texts: Sequence[str]) -> Tensor:
         """Embeddings as the tower gives them, not yet of unit length."""
+        known = {} if self._remembered is None else self._remembered
+        if (key := tuple(texts)) not in known:
+            known[key] = self._embed(texts)
+        return known[key].clone()
+
+    @torch.no_grad()
+    def _embed(self, texts: Sequence[str]) -> Tensor:
         tokens = [self.tokenize(text) for text in texts]
         if self._packed is not None:
             return self._packed.encode(self._packed.pack(tokens))

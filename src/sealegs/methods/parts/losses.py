@@ -33,3 +33,18 @@ def distillation_loss(logits: Tensor, teacher_logits: Tensor) -> Tensor:
     """KL(teacher ‖ student), summed over the batch and divided by B K."""
     log_p, log_q = logits.log_softmax(dim=1), teacher_logits.log_softmax(dim=1)
     return kl_div(log_p, log_q, log_target=True, reduction="sum") / logits.numel()
+
+
+def marginal_entropy(logits: Tensor) -> Tensor:
+    """The entropy of the mean of the rows' probabilities."""
+    return entropy(logits.log_softmax(dim=1).logsumexp(dim=0, keepdim=True))[0]
+
+
+def teacher_loss(logits: Tensor, teacher_logits: Tensor) -> Tensor:
+    """The mean over rows of CE(q, p) = -Σ q log p, where q is the teacher's."""
+    return cross_entropy(logits, teacher_logits.softmax(dim=1))
+
+
+def symmetric_teacher_loss(logits: Tensor, teacher_logits: Tensor) -> Tensor:
+    """The mean over rows of (CE(q, p) + CE(p, q)) / 2."""
+    return (teacher_loss(logits, teacher_logits) + teacher_loss(teacher_logits, logits)) / 2

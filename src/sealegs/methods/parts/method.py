@@ -1,29 +1,33 @@
 """What every method provides, and the guard that all their updates pass through."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Generic, TypeAlias, TypeVar
+from collections.abc import Iterable, Mapping
+from typing import ClassVar, Generic, TypeVar
 
 from torch import Tensor
 
 from sealegs.batch import Batch, Feature
 from sealegs.methods.parts.options import Options
+from sealegs.methods.parts.templates import Wordings, embed_classes
 from sealegs.model.clip import Model
 
 OptionsT = TypeVar("OptionsT", bound=Options)
-
-Wordings: TypeAlias = Sequence[Sequence[str]]
-"""For each class, the texts that describe it."""
 
 
 class Method(ABC, Generic[OptionsT]):
     """Labels batches of image features. It never sees a path, a true label or a data set's name."""
 
-    options_type: type[OptionsT]
+    options_type: ClassVar[type[Options]] = Options
+
+    rows_together = 1
+    """Above 1, it labels jointly: a row's label depends on the other rows of its batch. `predict` then
+    gets this many rows at a time, and on a stream it also gets the queued frames."""
 
     def __init__(self, model: Model, classes: Wordings, options: OptionsT, seed: int) -> None:
         self.model = model
         self.options = options
+        self.seed = seed
+        self.class_embeddings = embed_classes(model, classes, options.fixed_templates())
 
     def features(self) -> Mapping[str, Feature]:
         """What each Batch must hold. Stored embeddings serve only a method that adds nothing here."""
@@ -33,20 +37,23 @@ class Method(ABC, Generic[OptionsT]):
     def predict(self, batch: Batch) -> Tensor:
         """B x K probabilities, with no lasting change."""
 
-    @abstractmethod
-    def zero_shot(self, batch: Batch) -> Tensor:
-        """B x K probabilities of plain CLIP with this method's fixed prompts: what it has to beat."""
+    def zero_shot_logits(self, batch: Batch) -> Tensor:
+        """B x K logits of plain CLIP with this method's fixed prompts: what it has to beat."""
+        return self.model.logits(batch.embeddings, self.class_embeddings)
 
 
 class LearningMethod(Method[OptionsT]):
     """A method that carries what it learns from one batch to the next."""
 
+    labels_first: ClassVar[bool] = False
+    """Whether a stream's batch is labelled before its update, rather than after."""
+
     dropped_updates = 0
 
     @property
-    @abstractmethod
     def batch_size(self) -> int:
         """How many images it learns from at a time. The last batch of a finite source may hold fewer."""
+        return int(getattr(self.options, "batch_size", 100))
 
     @abstractmethod
     def learn(self, batch: Batch) -> None:

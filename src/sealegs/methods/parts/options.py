@@ -3,25 +3,51 @@
 from collections.abc import Mapping
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
 from sealegs.errors import SealegsError, quoted
+from sealegs.methods.parts.templates import PHOTO_TEMPLATE, Templates, chosen_templates
 
 
 class Options(BaseModel):
+    """Each field needs a default. The string under a field is its help."""
+
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+    def fixed_templates(self) -> tuple[str, ...]:
+        """The prompts of the zero-shot classifier that the method starts from and is compared with."""
+        return (PHOTO_TEMPLATE,)
 
     @classmethod
     def parse(cls, method: str, given: Mapping[str, Any]) -> Self:
         """Check values given in Python, or as text on the command line."""
         for name in given:
             if name not in cls.model_fields:
-                known = ", ".join(cls.model_fields)
-                raise SealegsError(f"unknown option {name!r} for {method}; choose from {known}")
+                known = f"choose from {', '.join(cls.model_fields)}" if cls.model_fields else "it has none"
+                raise SealegsError(f"unknown option {name!r} for {method}; {known}")
         try:
             return cls(**given)
         except ValidationError as error:
             problem = error.errors()[0]
-            name = str(problem["loc"][0])
             reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+            name = str(problem["loc"][0]) if problem["loc"] else ""
+            if name not in given:
+                raise SealegsError(f"the options of {method} are not valid: {name} {reason}") from None
             raise SealegsError(f"the option {name} cannot be {quoted(str(given[name]))}: {reason}") from None
+
+
+class EnsembleOptions(Options):
+    """For a method whose class embeddings stay fixed."""
+
+    templates: Templates = 10
+    """How many built-in templates to average (1 is "a photo of a {}."), or your own, joined by |."""
+
+    @field_validator("templates")
+    @classmethod
+    def _at_least_one(cls, templates: Templates) -> Templates:
+        if not templates:
+            raise ValueError("this method needs at least one")
+        return templates
+
+    def fixed_templates(self) -> tuple[str, ...]:
+        return chosen_templates(self.templates)

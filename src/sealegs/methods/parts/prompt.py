@@ -4,9 +4,11 @@ import torch
 from torch import Tensor
 
 from sealegs.errors import SealegsError
-from sealegs.methods.parts.method import Wordings
-from sealegs.methods.parts.templates import PHOTO_TEMPLATE, fill, owners, unit_class_means
+from sealegs.methods.parts.templates import PHOTO_TEMPLATE, Wordings, fill, owners, unit_class_means
 from sealegs.model.clip import Model
+
+PHOTO_LENGTH = 4
+"""The tokens of "a photo of a"."""
 
 _RANDOM_START_STD = 0.02
 
@@ -55,6 +57,14 @@ class LearnablePrompt:
             embeddings = self._encoder.encode(self._packed, self._context, self._first_position)
             self._embeddings = unit_class_means(embeddings, self._owner, self._class_count)
         return self._embeddings
+
+    def move_to(self, context: Tensor) -> None:
+        """Take the context that an update gave, and run the forward pass that the next batch needs."""
+        if not torch.equal(context, self._context):
+            self.context = context
+        # A finite context can still be large enough to overflow the text tower.
+        if not self.class_embeddings().isfinite().all():
+            raise FloatingPointError
 
     def drop_graph(self) -> None:
         """Free the memory that is kept for the next step, which then costs one more forward pass."""

@@ -1,16 +1,18 @@
 """Fixed prompts: the built-in list, the option that chooses from it, and class embeddings from a list."""
 
 from collections.abc import Iterable, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeAlias
 
 import torch
 from pydantic import BeforeValidator
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from sealegs.methods.parts.method import Wordings
 from sealegs.model.clip import Model
 from sealegs.model.text import IMAGENET_TEMPLATES
+
+Wordings: TypeAlias = Sequence[Sequence[str]]
+"""For each class, the texts that describe it."""
 
 PHOTO_TEMPLATE = "a photo of a {}."
 BUILT_IN_TEMPLATES = (PHOTO_TEMPLATE, *(t for t in IMAGENET_TEMPLATES if t != PHOTO_TEMPLATE))
