@@ -11,6 +11,8 @@ from typing import Annotated
 
 import typer
 
+from sealegs.cli.bench import bench
+from sealegs.cli.check import check
 from sealegs.cli.classify import classify
 from sealegs.cli.demo import demo
 from sealegs.cli.embed import embed
@@ -19,8 +21,9 @@ from sealegs.cli.terminal import say
 from sealegs.errors import SealegsError, brief
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown")
-for command in (classify, embed, methods, demo):
+for command in (classify, embed, methods, check, demo):
     app.command()(command)
+app.add_typer(bench, name="bench")
 
 
 def _print_version(asked: bool) -> None:
@@ -43,7 +46,8 @@ def run(arguments: Sequence[str]) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
-            return int(app(list(arguments) or ["--help"], prog_name="sealegs", standalone_mode=False) or 0)
+            words = [*arguments, "--help"] if list(arguments) in ([], ["bench"]) else list(arguments)
+            return int(app(words, prog_name="sealegs", standalone_mode=False) or 0)
     except typer.TyperException as error:
         say(f"error: {error.format_message()} (see --help)")
         return error.exit_code

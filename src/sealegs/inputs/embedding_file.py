@@ -30,7 +30,7 @@ FINGERPRINT_KEY = "model_fingerprint"
 
 
 class EmbeddingFile(Source):
-    """A Parquet file with `path` and `embedding` columns. Of any others, only `error` is read."""
+    """A Parquet file with `path` and `embedding` columns. An `error` column is read too."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
@@ -43,6 +43,7 @@ class EmbeddingFile(Source):
         }
         if (version := self._metadata.get(VERSION_KEY, FORMAT_VERSION)) != FORMAT_VERSION:
             raise SealegsError(f"{self.path} has embedding format {version!r}; upgrade sealegs to read it")
+        self.model_name = self._metadata.get(MODEL_KEY)
         self._columns = ["path", "embedding", *(["error"] if "error" in schema.names else [])]
         for name in self._columns:
             if (count := schema.names.count(name)) != 1:
@@ -55,11 +56,19 @@ class EmbeddingFile(Source):
 
     def read(self, model: Model, features: Mapping[str, Feature]) -> Iterator[Rows]:
         check_embeddings_suffice(features)
-        if MODEL_KEY in self._metadata:
-            model.check_made(str(self.path), self._metadata[MODEL_KEY], self._metadata.get(FINGERPRINT_KEY))
+        self.check_model(model)
         with self._open() as file:
             for records in file.iter_batches(ROWS_AT_A_TIME, columns=self._columns):
                 yield _rows(records, model)
+
+    def check_model(self, model: Model) -> None:
+        if self.model_name is not None:
+            model.check_made(str(self.path), self.model_name, self._metadata.get(FINGERPRINT_KEY))
+
+    def column(self, name: str) -> list[Any] | None:
+        """The values of another column, if the file has one by that name."""
+        with self._open() as file:
+            return file.read([name])[0].to_pylist() if name in file.schema_arrow.names else None
 
     @contextmanager
     def _open(self) -> Iterator[Any]:

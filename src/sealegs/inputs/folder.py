@@ -33,17 +33,17 @@ class Folder(Source):
                 f"{self.path} is not a folder" if self.path.exists() else f"no such folder: {path}"
             )
         try:
-            self._files = sorted(self._walk("", frozenset()))
+            self.files = sorted(self._walk("", frozenset()))
         except OSError as error:
             raise SealegsError(f"cannot list the folder {self.path}: {brief(error)}") from error
-        self.size = len(self._files)
-        if not self._files:
+        self.size = len(self.files)
+        if not self.files:
             others = f" ({self.skipped} hidden or other files skipped)" if self.skipped else ""
             raise SealegsError(f"no images in the folder {self.path}{others}")
 
     def read(self, model: Model, features: Mapping[str, Feature]) -> Iterator[Rows]:
         return encode_images(
-            ((printable_path(file), self.path / file) for file in self._files), model, features
+            ((printable_path(file), self.path / file) for file in self.files), model, features
         )
 
     def _walk(self, prefix: str, ancestors: frozenset[Path]) -> Iterator[str]:

@@ -20,11 +20,11 @@ def write_table(results: Iterable[Result], file: BinaryIO) -> None:
             writer.writerow(COLUMNS)
         writer.writerows(
             (
-                _text(path, "./"),
-                _text(label),
+                as_text(path, "./"),
+                as_text(label),
                 "" if error else f"{confidence:.4f}",
-                _text(zero_shot),
-                _text(error),
+                as_text(zero_shot),
+                as_text(error),
             )
             for path, label, confidence, zero_shot, error in zip(
                 result.paths,
@@ -38,7 +38,7 @@ def write_table(results: Iterable[Result], file: BinaryIO) -> None:
         file.flush()
 
 
-def _text(cell: str | None, guard: str = "'") -> str:
+def as_text(cell: str | None, guard: str = "'") -> str:
     """Keep a spreadsheet from running a cell as a formula. A path's guard, `./`, leaves it a valid path."""
     if cell is None:
         return ""

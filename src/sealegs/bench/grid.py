@@ -1,0 +1,94 @@
+"""Any methods, on any sets and streams."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+
+from sealegs.bench.corruptions import ALL_AT_FULL_STRENGTH, Corruption
+from sealegs.bench.finding import DataFolders
+from sealegs.bench.report import Entry, method_label
+from sealegs.bench.runner import CALLS, Contender, Runner
+from sealegs.bench.sets import LabelledSet
+from sealegs.bench.streams import CONTINUAL, Stream, check_kind, continual_stream, draw_stream, read_stream
+from sealegs.errors import SealegsError, quoted
+from sealegs.inputs.embedding_file import EmbeddingFile
+from sealegs.methods import find_method
+from sealegs.model.backbones import BACKBONES, DEFAULT_MODEL
+
+
+def contenders_from(methods: Sequence[str], settings: Mapping[str, str]) -> list[Contender]:
+    """A setting goes to every method that has that option, or as METHOD.OPTION to one."""
+    contenders, used = [], set()
+    for method in methods:
+        options_type, own = find_method(method).options_type, {}
+        # Those for one method come last, and win.
+        for key in sorted(settings, key=lambda key: "." in key):
+            owner, _, name = key.rpartition(".")
+            if owner == method.replace("-", "_") or (not owner and name in options_type.model_fields):
+                own[name] = settings[key]
+                used.add(key)
+        options_type.parse(method, own)
+        contenders.append(Contender(method, own))
+    if unused := [key for key in settings if key not in used]:
+        raise SealegsError(f"none of {', '.join(methods)} has the option {quoted(unused[0])}")
+    return contenders
+
+
+@dataclass(frozen=True)
+class Grid:
+    sets: Sequence[str]
+    data: DataFolders
+    contenders: Sequence[Contender]
+    kinds: Sequence[str] = ("shuffled",)
+    calls: Sequence[str] = ("step",)
+    corruptions: Sequence[Corruption] = ()
+    model: str | None = None
+    """None is the backbone that made an embedding file, or else the default."""
+    limit: int | None = None
+    orders: Path | None = None
+
+    def __post_init__(self) -> None:
+        for kind in self.kinds:
+            check_kind(kind)
+        if unknown := [call for call in self.calls if call not in CALLS]:
+            raise SealegsError(f"unknown call {quoted(unknown[0])}; choose from {', '.join(CALLS)}")
+        if self.orders and (self.limit or CONTINUAL in self.kinds):
+            raise SealegsError("--orders fixes the rows, so it cannot go with --limit or a continual stream")
+
+    def run(self, runner: Runner) -> list[Entry]:
+        # Every set is found, and every method built, before hours are spent on the first.
+        tasks = list(self._tasks(runner.seed, images=False))
+        if any(runner.needs_images(contender, tasks[0][1]) for contender in self.contenders):
+            tasks = list(self._tasks(runner.seed, images=True))
+        return [
+            Entry(method_label(each.method, each.settings), runner.run(stream, each, model, call))
+            for (stream, model), call, each in product(tasks, self.calls, self.contenders)
+        ]
+
+    def _tasks(self, seed: int, *, images: bool) -> Iterator[tuple[Stream, str]]:
+        for name in self.sets:
+
+            def find(corruption: Corruption | None, name: str = name) -> LabelledSet:
+                return self.data.find(name, model=self.model, images=images, corruption=corruption)
+
+            streams = []
+            if plain_kinds := [kind for kind in self.kinds if kind != CONTINUAL]:
+                for labelled in [find(each) for each in self.corruptions] or [find(None)]:
+                    streams += [self._stream(labelled, kind, seed) for kind in plain_kinds]
+            if CONTINUAL in self.kinds:
+                parts = [find(each) for each in self.corruptions or ALL_AT_FULL_STRENGTH]
+                streams.append(continual_stream(parts, seed, self.limit))
+            yield from ((stream, self._model_for(stream.set)) for stream in streams)
+
+    def _stream(self, labelled: LabelledSet, kind: str, seed: int) -> Stream:
+        if self.orders:
+            return read_stream(labelled, kind, self.orders)
+        return draw_stream(labelled, kind, seed, self.limit)
+
+    def _model_for(self, labelled: LabelledSet) -> str:
+        if self.model is not None:
+            return self.model
+        # Only the two short names: a file must not choose what is downloaded.
+        made_by = labelled.content.model_name if isinstance(labelled.content, EmbeddingFile) else None
+        return made_by if made_by is not None and made_by in BACKBONES else DEFAULT_MODEL

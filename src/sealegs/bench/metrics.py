@@ -1,0 +1,44 @@
+"""Scores in percent, from each image's prediction and true label."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Hits: TypeAlias = NDArray[np.bool_]
+"""For each image, whether it was labelled rightly."""
+
+_Z_95 = 1.959964
+_BINS = 15
+
+
+def accuracy(hits: Hits) -> float:
+    return 100 * float(hits.mean())
+
+
+def class_mean(hits: Hits, labels: NDArray[np.int64]) -> float:
+    """The mean of each class's accuracy, over the classes that occur."""
+    counts = np.bincount(labels)
+    return 100 * float(np.mean(np.bincount(labels, hits)[counts > 0] / counts[counts > 0]))
+
+
+def gain_interval(pairs: Sequence[tuple[Hits, Hits]], weights: Sequence[float] = (1,)) -> tuple[float, float]:
+    """The 95% interval of one labelling's gain over another on the same images (Agresti and Min 2005).
+
+    With several pairs, it is that of the weighted sum of their gains. Images count as independent.
+    """
+    centre = variance = 0.0
+    for (hits, baseline), weight in zip(pairs, weights, strict=True):
+        won, lost, count = np.sum(hits & ~baseline) + 0.5, np.sum(~hits & baseline) + 0.5, len(hits) + 2
+        centre += weight * float(won - lost) / count
+        variance += weight**2 * float(won + lost - (won - lost) ** 2 / count) / count**2
+    half = _Z_95 * math.sqrt(variance)
+    return 100 * max(-1, centre - half), 100 * min(1, centre + half)
+
+
+def calibration_error(hits: Hits, confidences: NDArray[np.floating[Any]]) -> float:
+    """The gap between confidence and accuracy, over 15 bins of equal width, weighted by their counts."""
+    bins = np.clip(np.ceil(confidences * _BINS).astype(int) - 1, 0, _BINS - 1)
+    return 100 * float(np.abs(np.bincount(bins, hits - confidences)).sum() / len(hits))

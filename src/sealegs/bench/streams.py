@@ -1,0 +1,131 @@
+"""The orders in which a set's images can arrive."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import NonNegativeInt, TypeAdapter, ValidationError
+
+from sealegs.bench.sets import LabelledSet
+from sealegs.errors import SealegsError, brief, quoted
+
+Indices: TypeAlias = NDArray[np.int64]
+
+_SMALL = 100
+_MEAN_BURST = 5
+_LARGEST_OVER_SMALLEST = 50
+_RARE_SHARE = 0.04
+
+
+@dataclass(frozen=True, eq=False)
+class Stream:
+    kind: str
+    parts: Sequence[tuple[LabelledSet, Indices]]
+    """Each set and its rows, in order. Only a continual stream has more than one."""
+    order: str
+    """Where the order came from."""
+    rare: Indices | None = None
+    """Where a frame of another class stands in a run."""
+
+    @property
+    def set(self) -> LabelledSet:
+        return self.parts[0][0]
+
+    @property
+    def labels(self) -> Indices:
+        return np.concatenate([part.labels[rows] for part, rows in self.parts])
+
+    def __len__(self) -> int:
+        return sum(len(rows) for _, rows in self.parts)
+
+
+def _sorted(labels: Indices, _: np.random.Generator) -> Indices:
+    return np.argsort(labels, kind="stable")
+
+
+def _bursts(labels: Indices, random: np.random.Generator) -> Indices:
+    runs = []
+    for label in np.unique(labels):
+        rows = np.flatnonzero(labels == label)
+        ends = random.geometric(1 / _MEAN_BURST, len(rows)).cumsum()
+        runs += np.split(rows, ends[ends < len(rows)])
+    return np.concatenate([runs[run] for run in random.permutation(len(runs))])
+
+
+def _tail(labels: Indices, random: np.random.Generator) -> Indices:
+    classes = random.permutation(np.unique(labels))
+    kept = []
+    for label, share in zip(classes, np.geomspace(1, 1 / _LARGEST_OVER_SMALLEST, len(classes)), strict=True):
+        rows = np.flatnonzero(labels == label)
+        kept.append(rows[: int(share * len(rows) + 1e-9)])
+    return np.sort(np.concatenate(kept))
+
+
+def _few(labels: Indices, random: np.random.Generator) -> Indices:
+    classes = random.permutation(np.unique(labels))
+    return np.flatnonzero(np.isin(labels, classes[: max(2, len(classes) // 5)]))
+
+
+def _rare(labels: Indices, random: np.random.Generator) -> Indices:
+    order = _sorted(labels, random)
+    moved = random.permutation(len(order))[: round(_RARE_SHARE * len(order))]
+    order[moved] = order[np.roll(moved, 1)]
+    return order
+
+
+# Each takes the labels of the shuffled rows, and picks places among them.
+_ARRANGEMENTS: dict[str, Callable[[Indices, np.random.Generator], Indices]] = {
+    "shuffled": lambda labels, _: np.arange(len(labels)),
+    "sorted": _sorted,
+    "bursts": _bursts,
+    "tail": _tail,
+    "few": _few,
+    "small": lambda labels, _: np.arange(len(labels))[:_SMALL],
+    "rare": _rare,
+}
+CONTINUAL = "continual"
+KINDS = (*_ARRANGEMENTS, CONTINUAL)
+
+
+def check_kind(kind: str) -> None:
+    if kind not in KINDS:
+        raise SealegsError(f"unknown stream {quoted(kind)}; choose from {', '.join(KINDS)}")
+
+
+def draw_stream(labelled: LabelledSet, kind: str, seed: int, limit: int | None = None) -> Stream:
+    """`limit` takes a random subset first. With one seed, a smaller subset lies within a larger."""
+    random = np.random.default_rng(seed)
+    rows = random.permutation(len(labelled))[:limit]
+    rows = rows[_ARRANGEMENTS[kind](labelled.labels[rows], random)]
+    labels = labelled.labels[rows]
+    rare = np.flatnonzero(labels != np.sort(labels)) if kind == "rare" else None
+    return Stream(kind, [(labelled, rows)], "drawn from the seed", rare)
+
+
+def continual_stream(sets: Sequence[LabelledSet], seed: int, limit: int | None = None) -> Stream:
+    """One corruption after another, each over the same images in a new order."""
+    random = np.random.default_rng([seed, 1])
+    subsets = (np.random.default_rng(seed).permutation(len(each))[:limit] for each in sets)
+    parts = [(each, random.permutation(rows)) for each, rows in zip(sets, subsets, strict=True)]
+    return Stream(CONTINUAL, parts, "drawn from the seed")
+
+
+def read_stream(labelled: LabelledSet, kind: str, folder: Path) -> Stream:
+    """A fixed order: `folder`/SET.json lists row numbers under each kind, and under `rare_positions`."""
+    path = folder / f"{labelled.name}.json"
+    try:
+        orders = TypeAdapter(dict[str, list[NonNegativeInt]]).validate_json(path.read_text("utf-8-sig"))
+    except (OSError, UnicodeDecodeError) as error:
+        raise SealegsError(f"cannot read the orders in {path}: {brief(error)}") from error
+    except ValidationError as error:
+        raise SealegsError(f'{path} must be JSON such as {{"shuffled": [2, 0, 1]}}') from error
+    for key in [kind, "rare_positions"] if kind == "rare" else [kind]:
+        if not orders.get(key):
+            raise SealegsError(f"{path} has no rows under {key!r}")
+    rows, rare = orders[kind], orders["rare_positions"] if kind == "rare" else None
+    if max(rows) >= len(labelled) or max(rare or [0]) >= len(rows):
+        raise SealegsError(f"{path} names rows past the end of {labelled.name}, which has {len(labelled):,}")
+    return Stream(kind, [(labelled, np.array(rows))], path.name, None if rare is None else np.array(rare))

@@ -1,0 +1,228 @@
+"""`sealegs bench`"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sealegs.cli.arguments import DeviceOption, ModelOption
+from sealegs.cli.request import parse_settings
+from sealegs.cli.terminal import say, show_progress
+from sealegs.errors import SealegsError, quoted
+from sealegs.methods import DEFAULT_METHOD
+from sealegs.model.backbones import BACKBONES, DEFAULT_MODEL
+
+if TYPE_CHECKING:
+    from sealegs.bench.records import Protocol
+    from sealegs.bench.report import Entry
+    from sealegs.bench.runner import Runner
+    from sealegs.bench.tables import Table
+
+bench = typer.Typer(
+    help="Score methods against true labels, and redraw the paper's table and figures. "
+    "A command that is stopped goes on where it was when it is typed again."
+)
+
+_DEFAULT_FOLDER = Path("bench-results")
+
+Data = Annotated[
+    list[Path] | None,
+    typer.Option(
+        metavar="FOLDER", help="Where sets are looked up by name. Repeat it; the first that has one wins."
+    ),
+]
+Output = Annotated[
+    Path,
+    typer.Option("--output", "-o", metavar="FOLDER", help="Holds the tables, the runs and the encodings."),
+]
+Seed = Annotated[int, typer.Option(metavar="N", min=0, help="Sets orders, subsets, views and corruptions.")]
+Limit = Annotated[int | None, typer.Option(metavar="N", min=1, help="A random subset of each set.")]
+Methods = Annotated[
+    list[str] | None, typer.Option("--method", metavar="NAMES", help="Names or module:Class, between commas.")
+]
+
+
+@bench.command()
+def run(
+    sets: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="SET...",
+            help="A folder of class folders, a labelled .parquet file, or a name such as imagenet-a.",
+        ),
+    ],
+    data: Data = None,
+    methods: Methods = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="OPTION=VALUE", help="For all that have it, or METHOD.OPTION=VALUE for one."
+        ),
+    ] = None,
+    stream: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KINDS",
+            help="shuffled, sorted, bursts, tail, few, small, rare or continual, between commas.",
+            show_default="shuffled",
+        ),
+    ] = None,
+    call: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CALLS", help="step, fit_predict or both.", show_default="step"),
+    ] = None,
+    corrupt: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME:SEVERITY", help="Such as fog:3. A continual stream takes several in turn."
+        ),
+    ] = None,
+    orders: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Take each stream's rows from FOLDER/SET.json.")
+    ] = None,
+    limit: Limit = None,
+    model: ModelOption = None,
+    output: Output = _DEFAULT_FOLDER,
+    seed: Seed = 0,
+    device: DeviceOption = "auto",
+) -> None:
+    """Score methods on labelled sets, each beside zero-shot."""
+    from sealegs.bench.corruptions import Corruption
+    from sealegs.bench.finding import DataFolders
+    from sealegs.bench.grid import Grid, contenders_from
+    from sealegs.bench.report import means_table, results_table
+
+    grid = Grid(
+        list(dict.fromkeys(sets)),
+        DataFolders(data or ()),
+        contenders_from(_distinct(methods) or ["zero-shot", DEFAULT_METHOD], parse_settings(settings or [])),
+        _distinct(stream) or ["shuffled"],
+        [name.replace("-", "_") for name in _distinct(call)] or ["step"],
+        [Corruption.parse(text) for text in _listed(corrupt)],
+        model,
+        limit,
+        orders,
+    )
+    with _running(output, seed, device) as runner:
+        entries = grid.run(runner)
+    means = [means_table(entries)] if len({entry.keys()["Set"] for entry in entries}) > 1 else []
+    _report(output / "results", [results_table(entries), *means], entries)
+
+
+@bench.command()
+def table1(
+    data: Data = None,
+    limit: Limit = None,
+    pixel_limit: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="A subset for CoTTA and RMT.")
+    ] = None,
+    view_limit: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="A subset for the methods that take 64 views.")
+    ] = None,
+    model: ModelOption = None,
+    output: Output = _DEFAULT_FOLDER,
+    seed: Seed = 0,
+    device: DeviceOption = "auto",
+) -> None:
+    """The paper's Table 1: the accuracy, time and memory of SCP and its seven baselines."""
+    from sealegs.bench.finding import DataFolders
+    from sealegs.bench.paper.table1 import Limits, run_table1
+
+    folders, limits = DataFolders(data or ()), Limits(limit, pixel_limit, view_limit)
+    with _running(output, seed, device) as runner:
+        tables, entries = run_table1(runner, folders, DEFAULT_MODEL if model is None else model, limits)
+    _report(output / "table1", tables, entries)
+
+
+@bench.command()
+def figure(
+    name: Annotated[
+        str,
+        typer.Argument(
+            metavar="NAME", help="1a (prompt length), 1b (averaging), 2 (templates) or 3 (threshold α)."
+        ),
+    ],
+    data: Data = None,
+    limit: Limit = None,
+    models: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--model", metavar="NAME", help="Repeat it for more.", show_default=" and ".join(BACKBONES)
+        ),
+    ] = None,
+    output: Output = _DEFAULT_FOLDER,
+    seed: Seed = 0,
+    device: DeviceOption = "auto",
+) -> None:
+    """One of the paper's figures: SCP with one option varied."""
+    from sealegs.bench.finding import DataFolders
+    from sealegs.bench.paper.ablations import ABLATIONS, find_scenarios, panel_table, run_panel
+    from sealegs.bench.paper.drawing import draw, figure_type
+
+    if (ablation := ABLATIONS.get(name := name.lower())) is None:
+        raise SealegsError(f"unknown figure {quoted(name)}; choose from {', '.join(ABLATIONS)}")
+    figure_type()  # a missing extra is reported now, not after the runs
+    found = {model: find_scenarios(ablation, DataFolders(data or ()), model) for model in models or BACKBONES}
+    with _running(output, seed, device) as runner:
+        panels = [run_panel(ablation, runner, sets, model, limit) for model, sets in found.items()]
+    stem = output / f"figure{name}"
+    pictures = draw(f"Figure {name}, measured with sealegs", ablation, panels, stem)
+    entries = [entry for panel in panels for entry in panel.entries]
+    _report(stem, [panel_table(ablation, panel) for panel in panels], entries, pictures)
+
+
+@bench.command()
+def rates(
+    sets: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[SET]...", show_default="dtd-small, pacs-sketch and trashnet"),
+    ] = None,
+    data: Data = None,
+    methods: Methods = None,
+    model: ModelOption = None,
+    output: Output = _DEFAULT_FOLDER,
+    seed: Seed = 0,
+    device: DeviceOption = "auto",
+) -> None:
+    """The search that set the baselines' learning rates. Any method with an lr option can take it."""
+    from sealegs.bench.finding import DataFolders
+    from sealegs.bench.paper.rates import METHODS, SETS, search_rates
+
+    folders, chosen = DataFolders(data or ()), DEFAULT_MODEL if model is None else model
+    with _running(output, seed, device) as runner:
+        table, entries = search_rates(runner, folders, chosen, _distinct(methods) or METHODS, sets or SETS)
+    _report(output / "rates", [table], entries)
+
+
+def _listed(values: list[str] | None) -> list[str]:
+    return [part.strip() for value in values or () for part in value.split(",") if part.strip()]
+
+
+def _distinct(values: list[str] | None) -> list[str]:
+    return list(dict.fromkeys(_listed(values)))
+
+
+@contextmanager
+def _running(folder: Path, seed: int, device: str) -> Iterator["Runner"]:
+    from sealegs.bench.runner import Runner
+
+    def announce(run: "Protocol") -> None:
+        say(f"Running {run.method} on {run.set} ({run.images:,} images, {run.stream}) with {run.model}")
+
+    if folder.exists() and not folder.is_dir():
+        raise SealegsError(f"the output {folder} must be a folder")
+    with show_progress() as progress:
+        yield Runner(folder, seed, device, progress, announce)
+
+
+def _report(
+    stem: Path, tables: Sequence["Table"], entries: Sequence["Entry"], pictures: Sequence[Path] = ()
+) -> None:
+    from sealegs.bench.report import flat_rows, warnings_about
+    from sealegs.bench.tables import write_report
+
+    paths = [*pictures, *write_report(stem, tables, flat_rows(entries))]
+    print("\n".join(table.markdown() for table in tables))
+    say(*warnings_about(entries), f"Wrote {', '.join(map(str, paths))}")
