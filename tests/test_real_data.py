@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 from few_classes import only_classes
 from labelled import shuffled_stream
+from peers import compare as compare_with_peers
 from released_code import compare
 
 from sealegs import Classifier, EmbeddingFile, Embeddings
+from sealegs.bench.runner import Runner
 
 
 def test_scp_with_the_released_settings_equals_the_released_code(data, vit):
@@ -47,3 +49,11 @@ def test_two_classes_do_not_collapse_into_one(data, vit):
     unguarded = min(accuracy(seed=seed, lr=1e-4, max_grad_norm=0) for seed in range(5))
     default = min(accuracy(seed=seed) for seed in range(5))
     assert unguarded < accuracy(method="zero-shot", templates=1) - 0.03 < default
+
+
+@pytest.mark.usefixtures("vit")
+def test_tda_oga_and_stata_match_their_authors_code(data, tmp_path):
+    runner = Runner(tmp_path, device="cpu")
+    for name in ("trashnet", "dtd-small"):
+        for peer, (ours, theirs) in compare_with_peers(data, runner, name).items():
+            assert ours == pytest.approx(theirs, abs=0.5), (name, peer)
