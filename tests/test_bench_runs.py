@@ -145,6 +145,7 @@ def test_a_result_records_its_protocol_and_is_not_run_twice(bench, tmp_path, mod
 
 def test_an_edited_method_runs_again(bench, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
     source = "import sealegs\nclass Mine(sealegs.Method):\n def predict(s, b): return {}.softmax(1)\n"
     errors = set()
     for logits in ("s.zero_shot_logits(b)", "(-s.zero_shot_logits(b))"):
@@ -165,6 +166,15 @@ def test_a_continual_stream_is_not_reset_between_corruptions(bench, tmp_path):
         last_parts.append(rows[-1])
     assert last_parts[0]["zero_shot"] == last_parts[1]["zero_shot"]
     assert last_parts[0]["calibration_error"] != last_parts[1]["calibration_error"]
+
+
+def test_sets_with_one_folder_name_stay_apart(bench, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_set(tmp_path / "a/test", 8), write_set(tmp_path / "b/test", 4)
+    out = bench("run", "a/test", "b/test", "--method", "zero-shot").out
+    assert "| a/test | zero-shot | 8 |" in out
+    assert "| b/test | zero-shot | 4 |" in out
+    assert "Means over the sets" in out
 
 
 def test_an_unreadable_image_is_left_out_with_a_warning(bench, tmp_path):

@@ -64,6 +64,19 @@ def test_coop_splits_give_their_test_rows_and_all_their_classes(tmp_path, name, 
         assert named(found) == {"1.jpg": "zebra", "2.jpg": "ant"}
 
 
+@pytest.mark.parametrize("name", ["pets", "cars", "eurosat", "aircraft"])
+def test_a_users_own_class_folders_may_have_a_published_name(tmp_path, name):
+    touch(tmp_path / name, "cat/1.jpg", "dog/2.jpg")
+    with pytest.warns(UserWarning, match="read as class folders"):
+        assert find(tmp_path, name).classes == ("cat", "dog")
+
+
+def test_embeddings_with_no_labels_do_not_hide_their_folder(tmp_path):
+    touch(tmp_path, "photos/cat/1.jpg", "photos/dog/2.jpg")
+    pq.write_table(pa.table({"path": ["x"], "embedding": list(vectors(1))}), tmp_path / "photos.parquet")
+    assert find(tmp_path, "photos").classes == ("cat", "dog")
+
+
 def test_aircraft_has_its_own_lists(tmp_path):
     touch(folder := tmp_path / "fgvc_aircraft", "images/0034309.jpg", "images/1200001.jpg")
     (folder / "variants.txt").write_bytes(b"707-320\r\nCessna 172\r\nF/A-18\r\n\r\n")
@@ -123,6 +136,7 @@ def test_a_missing_or_empty_set_shows_the_expected_layout(tmp_path, name):
         ("imagenet", ["imagenet/val/ILSVRC2012_val_00000001.JPEG"], "not in a class folder"),
         ("imagenet-r", ["imagenet-r/goldfish/1.jpg"], "'goldfish' is not one of its classes"),
         ("mine", ["mine/train/cat/1.jpg", "mine/test/cat/1.jpg"], "splits, not classes"),
+        ("cars", ["stanford_cars/cars_test/1.jpg", "stanford_cars/cars_train/1.jpg"], "No such file"),
         ("mine", ["mine/cat/1.jpg"], "at least two classes"),
         ("eurosat", ["eurosat/split_zhou_EuroSAT.json"], "must be JSON"),
     ],

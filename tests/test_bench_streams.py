@@ -76,6 +76,15 @@ def test_an_order_can_come_from_a_file(tmp_path):
     assert (stream.labels.tolist(), stream.rare.tolist()) == ([0, 1, 0], [1])
 
 
+@pytest.mark.parametrize(
+    "orders", [{"shuffled": [2, 0, 1]}, {"shuffled": [3, 2, 1, 0], "sorted": [0, 1, 2, 3]}]
+)
+def test_orders_that_were_written_for_other_rows_are_refused(tmp_path, orders):
+    (tmp_path / "set.json").write_text(json.dumps(orders))
+    with pytest.raises(SealegsError, match="written for other rows"):
+        read_stream(labelled([0, 1, 0, 1]), "shuffled", tmp_path)
+
+
 @given(st.dictionaries(st.sampled_from(["few", "rare"]), st.lists(st.integers() | st.text(), max_size=3)))
 def test_any_file_of_orders_gives_its_rows_or_a_message(tmp_path_factory, orders):
     folder = tmp_path_factory.mktemp("orders")

@@ -2,6 +2,7 @@
 
 import re
 import sys
+import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 import torch
 from helpers import CLASSES, embeddings
 
-from sealegs import Classifier, ContractError, Feature, Method, Options, SealegsError, check_method
+from sealegs import Classifier, ContractError, LearnablePrompt, Method, Options, SealegsError, check_method
 from sealegs.cli import run
 
 PAGE = (Path(__file__).parents[1] / "docs" / "new-method.md").read_text()
@@ -17,7 +18,7 @@ EXAMPLE, FEATURES_EXAMPLE = re.findall(r"```python\n(.*?)```", PAGE, re.S)
 
 
 def define(source):
-    exec(source, names := {"__name__": __name__, "Feature": Feature})
+    exec(source, names := {"__name__": __name__})
     return names
 
 
@@ -28,6 +29,7 @@ Drift = define(EXAMPLE)["Drift"]
 def in_folder(tmp_path, monkeypatch):
     (tmp_path / "drift.py").write_text(EXAMPLE)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
     yield tmp_path
     sys.modules.pop("drift", None)
 
@@ -39,8 +41,8 @@ def test_the_example_is_short_and_passes_the_check(in_folder, capsys):
 
 
 def test_the_example_of_a_feature_passes_the_check():
-    indented = "".join(f"    {line}\n" for line in FEATURES_EXAMPLE.splitlines())
-    check_method(define(f"{EXAMPLE}\n{indented}")["Drift"])
+    imports, _, method = FEATURES_EXAMPLE.partition("\n\n\n")
+    check_method(define(f"{imports}\n{EXAMPLE}\n{textwrap.indent(method, '    ')}")["Drift"])
 
 
 def test_classify_runs_it_and_needs_it_named_to_load_its_state(in_folder, photos, model_folder, capsys):
@@ -73,13 +75,12 @@ def test_a_state_is_refused_for_another_method(model, tmp_path):
         ("drift.py:Drift", "with no .py"),
         ("sealegs:LearningMethod", "must define learn, predict, restore, state"),
         (":", "as module:Class"),
+        ("json:Drift", r"json is .*json"),
     ],
 )
 def test_a_wrong_name_gets_its_cause(in_folder, model, name, message):
-    path_before = list(sys.path)
     with pytest.raises(SealegsError, match=message):
         Classifier(CLASSES, name, model)
-    assert sys.path == path_before
 
 
 class LogitsOut(Drift):
@@ -129,6 +130,16 @@ class LeaksGradients(Drift):
         self.model.network.logit_scale.requires_grad_().exp().backward()
 
 
+class Crashes(Drift):
+    def learn(self, batch):
+        self.centres = torch.nn.functional.normalize(self.centres, dim=5)
+
+
+class CountsInPython(Drift):
+    def state(self):
+        return {**super().state(), "count": 0}
+
+
 class EditsTheModel(Drift):
     def learn(self, batch):
         self.model.network.logit_scale.add_(1)
@@ -145,12 +156,33 @@ class EditsTheModel(Drift):
         (HiddenMomentum, r"(?s)reset forgets.*saved and loaded"),
         (Hoards, "does not grow"),
         (LeaksGradients, "logit_scale takes gradients"),
+        (Crashes, r"(?s)IndexError.*test_outside_methods.py, line.*as above"),
+        (CountsInPython, "must be a dict of tensors"),
         (EditsTheModel, "logit_scale was changed"),
     ],
 )
 def test_the_check_names_the_promise_that_is_broken(method, promise):
     with pytest.raises(ContractError, match=promise):
         check_method(method)
+
+
+def test_the_check_warns_if_the_update_is_never_reached():
+    with pytest.warns(UserWarning, match="never changed"):
+        check_method("pseudo-label", alpha=0)
+
+
+def test_an_update_in_place_leaves_the_zero_shot_labels_alone(model):
+    class InPlace(Drift):
+        def learn(self, batch):
+            self.class_embeddings.neg_()
+
+    result = Classifier(CLASSES, InPlace, model).fit_predict(embeddings(9))
+    assert result.zero_shot_labels == Classifier(CLASSES, "zero-shot", model).predict(embeddings(9)).labels
+
+
+def test_a_loss_can_be_on_the_prompts_own_vectors(model):
+    prompt = LearnablePrompt(model, [[name] for name in CLASSES], 4, 0)
+    torch.testing.assert_close(prompt.gradient((prompt.parameter**2).sum()), 2 * prompt.context)
 
 
 def test_an_option_cannot_take_one_of_the_classifiers_keywords():

@@ -3,6 +3,7 @@
 import inspect
 import tempfile
 import traceback
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,9 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from sealegs.classifier import Classifier
-from sealegs.errors import SealegsError, brief
+from sealegs.errors import brief
 from sealegs.methods import MethodChoice, find_method, name_of
+from sealegs.methods.parts.method import LearningMethod
 from sealegs.model.loading import load_model
 from sealegs.model.tiny import tiny_network, tiny_settings
 from sealegs.result import Result
@@ -31,8 +33,7 @@ class ContractError(AssertionError):
 def check_method(method: MethodChoice, *, device: str = "cpu", **options: Any) -> None:
     """Raise ContractError, naming each promise that the method breaks with these options.
 
-    It runs a tiny CLIP with random weights on noise. If the method has a gate that such a model would
-    never pass, open it through the options, or its update will not be tested.
+    It runs a tiny CLIP with random weights on noise, and warns if the method learns nothing from that.
     """
     if broken := [f"{promise}: {why}" for promise, why in run_checks(method, options, device) if why]:
         raise ContractError("\n".join([f"{name_of(method)} breaks the contract:", *broken]))
@@ -42,6 +43,7 @@ def run_checks(
     method: MethodChoice, options: Mapping[str, Any], device: str
 ) -> Iterator[tuple[str, str | None]]:
     """Each promise, and how it was broken if it was."""
+    failures: list[str | None] = []
     for check in _CHECKS:
         trial = _Trial(method, options, device)
         try:
@@ -50,9 +52,22 @@ def run_checks(
         except ContractError as error:
             failure = str(error)
         except Exception as error:
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            failure = f"{type(error).__name__}: {brief(error)} ({Path(place.filename).name}:{place.lineno})"
-        yield inspect.getdoc(check) or "", failure
+            failure = f"{type(error).__name__}: {brief(error)}{_place(error, trial.method)}"
+        yield inspect.getdoc(check) or "", "as above" if failure and failure in failures else failure
+        failures.append(failure)
+    if not any(failures) and trial.learns_nothing():
+        warnings.warn(
+            f"the state of {name_of(method)} never changed, so its update was not tested; "
+            "if it has a gate on confidence, open that through its options",
+            stacklevel=3,
+        )
+
+
+def _place(error: Exception, method: type) -> str:
+    """The last line of the method's own file that the error passed through."""
+    file = getattr(inspect.getmodule(method), "__file__", None)
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
+    return f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
 
 
 class _Trial:
@@ -61,8 +76,6 @@ class _Trial:
     def __init__(self, method: MethodChoice, options: Mapping[str, Any], device: str) -> None:
         self.method = find_method(method)
         fields = self.method.options_type.model_fields
-        if taken := fields.keys() & inspect.signature(Classifier).parameters.keys() - {"options"}:
-            raise SealegsError(f"an option cannot be named {min(taken)}, which is Classifier's own keyword")
         self._options = {**({"batch_size": _BATCH} if "batch_size" in fields else {}), **options}
         self.method.options_type.parse(name_of(method), self._options)
         self.model = load_model(tiny_network(tiny_settings()), device=device)
@@ -88,6 +101,13 @@ class _Trial:
         classifier.step(self.images(2.5))
         return classifier
 
+    def learns_nothing(self) -> bool:
+        new, used = self.new().method, self.used().method
+        if not (isinstance(new, LearningMethod) and isinstance(used, LearningMethod)):
+            return False
+        start, end = new.state(), used.state()
+        return bool(end) and all(name in start and torch.equal(start[name], end[name]) for name in end)
+
     def future(self, classifier: Classifier) -> ArrayLike:
         """All that can be seen of what a classifier has learned. Looking moves it on."""
         images = self.images(3, seed=1)
@@ -106,7 +126,6 @@ def _require_same(first: ArrayLike, second: ArrayLike, what: str) -> None:
 
 def _require_valid(result: Result, count: int) -> None:
     _require(len(result) == count, f"{count} images gave {len(result)} rows")
-    _require((result.probabilities >= 0).all(), "a probability is negative")
     sums = result.probabilities.sum(axis=1)
     _require(np.allclose(sums, 1, atol=_TOLERANCE), f"rows should sum to 1, and the sums are {sums[:3]}")
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from sealegs.batch import Batch
@@ -51,14 +52,17 @@ class Labeller:
         )
 
     def _predict(self, batch: Batch) -> NDArray[np.float32]:
-        probabilities = self._method.predict(batch).detach().cpu().numpy()
-        # Either would otherwise pass as a label: NumPy broadcasts, and takes NaN as the largest.
+        """What is checked here would otherwise pass as labels: NumPy broadcasts, and NaN wins an argmax."""
+        given = torch.as_tensor(self._method.predict(batch))
+        probabilities = given.detach().float().cpu().numpy()
         if probabilities.shape != (expected := (len(batch), len(self._classes))):
             raise SealegsError(
                 f"the method gave probabilities of shape {probabilities.shape}, not {expected}"
             )
         if not np.isfinite(probabilities).all():
             raise SealegsError("the method gave probabilities that are not finite; lower its learning rate")
+        if (probabilities < 0).any() or not np.allclose(probabilities.sum(axis=1), 1, atol=1e-3):
+            raise SealegsError("the method gave rows that are not probabilities; take the softmax of logits")
         return probabilities
 
     def _names(self, indices: NDArray[np.int64]) -> list[str | None]:

@@ -24,10 +24,12 @@ from sealegs.inputs.images import encode_images
 from sealegs.inputs.rows import Rows
 from sealegs.inputs.source import Source
 from sealegs.model.clip import Model
+from sealegs.model.devices import device_name
 from sealegs.progress import Progress, reporting
 
 STORE_NAME = "features-v1.sqlite"
-_ROWS_AT_A_TIME = 16
+_IMAGES_AT_A_TIME = 16
+_EMBEDDINGS_AT_A_TIME = 256
 
 
 def file_identity(file: Path) -> bytes:
@@ -70,11 +72,11 @@ class StreamSource(Source):
         for part, rows in self._stream.parts:
             rows, done = rows[done:], max(0, done - len(rows))
             if isinstance(part.content, EmbeddingFile):
-                yield _take(Rows.join(list(part.content.read(model, features))), rows)
+                yield from _take(Rows.join(list(part.content.read(model, features))), rows)
                 continue
             with self._connect() as store:
-                for start in range(0, len(rows), _ROWS_AT_A_TIME):
-                    files = _files(part, rows[start : start + _ROWS_AT_A_TIME])
+                for start in range(0, len(rows), _IMAGES_AT_A_TIME):
+                    files = _files(part, rows[start : start + _IMAGES_AT_A_TIME])
                     yield self._rows(store, model, features, part, files)
 
     def _fill(
@@ -145,7 +147,13 @@ class StreamSource(Source):
 
     def _key(self, model: Model, feature: Feature, part: LabelledSet, file: Path) -> bytes:
         corruption = (str(part.corruption), self._seed) if part.corruption else None
-        settings = (model.fingerprint, model.image.settings, model.device.type, feature.recipe, corruption)
+        settings = (
+            model.fingerprint,
+            model.image.settings,
+            device_name(model.device),
+            feature.recipe,
+            corruption,
+        )
         return hashlib.sha256(repr(settings).encode() + file_identity(file)).digest()
 
     @contextmanager
@@ -165,9 +173,10 @@ def _files(part: LabelledSet, rows: Indices) -> list[Path]:
     return [part.content[row] for row in rows]
 
 
-def _take(whole: Rows, rows: Indices) -> Rows:
+def _take(whole: Rows, wanted: Indices) -> Iterator[Rows]:
     readable = np.array([error is None for error in whole.errors])
-    places = (readable.cumsum() - 1)[rows[readable[rows]]]
-    return Rows(
-        [None] * len(rows), [whole.errors[row] for row in rows], whole.batch[torch.from_numpy(places)]
-    )
+    place_in_batch = readable.cumsum() - 1
+    for start in range(0, len(wanted), _EMBEDDINGS_AT_A_TIME):
+        rows = wanted[start : start + _EMBEDDINGS_AT_A_TIME]
+        batch = whole.batch[torch.from_numpy(place_in_batch[rows[readable[rows]]])]
+        yield Rows([None] * len(rows), [whole.errors[row] for row in rows], batch)

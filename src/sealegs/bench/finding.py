@@ -25,7 +25,7 @@ class MissingSetError(SealegsError):
 
 @dataclass(frozen=True)
 class DataFolders:
-    """Names are looked up in each folder in turn. With no folders, a name is a path."""
+    """Names are looked up in each folder in turn. By default, in the current one."""
 
     folders: Sequence[Path] = ()
 
@@ -47,7 +47,7 @@ class DataFolders:
             raise SealegsError("a set's name is empty")
         images = images or corruption is not None
         passed_over = ""
-        for root in [*self.folders, Path()]:
+        for root in self.folders or [Path()]:
             for file in _embedding_files(root, name, model):
                 if images:
                     passed_over = f" as images ({file} holds only embeddings)"
@@ -66,11 +66,11 @@ class DataFolders:
 
 def _embedding_files(root: Path, name: str, model: str | None) -> list[Path]:
     if name.lower().endswith(".parquet"):
-        names = [name]
-    else:
-        for_model = [f"{name}-{model.lower().replace('/', '-')}.parquet"] if model in BACKBONES else []
-        names = [*for_model, f"{name}.parquet"]
-    return [root / each for each in names if (root / each).is_file()]
+        return [root / name] if (root / name).is_file() else []
+    for_model = [f"{name}-{model.lower().replace('/', '-')}.parquet"] if model in BACKBONES else []
+    files = [root / each for each in (*for_model, f"{name}.parquet") if (root / each).is_file()]
+    # `sealegs embed` leaves a file with no labels, often beside its folder and under the same name.
+    return [file for file in files if not (root / name).is_dir() or EmbeddingFile(file).column("label")]
 
 
 def _from_other_backbone(file: Path, model: str | None) -> bool:
@@ -85,6 +85,12 @@ def _read_folder(name: str, folder: Path, corruption: Corruption | None) -> Labe
     if published is None:
         return _reading(name, CLASS_FOLDERS, lambda: read_class_folders(own_name, folder))
     layout = LAYOUTS[published]
+    if not layout.begun_in(folder):
+        found = _reading(
+            name, f"{layout.tree()}; or {CLASS_FOLDERS}", lambda: read_class_folders(own_name, folder)
+        )
+        warnings.warn(f"{folder} is read as class folders, not as the published {published}", stacklevel=2)
+        return found
     found = _reading(name, layout.tree(), lambda: layout.read(published, folder, corruption))
     if len(found) != layout.size:
         warnings.warn(

@@ -1,7 +1,7 @@
 """Any methods, on any sets and streams."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 
@@ -59,7 +59,7 @@ class Grid:
     def run(self, runner: Runner) -> list[Entry]:
         # Every set is found, and every method built, before hours are spent on the first.
         tasks = list(self._tasks(runner.seed, images=False))
-        if any(runner.needs_images(contender, tasks[0][1]) for contender in self.contenders):
+        if sum(runner.needs_images(contender, tasks[0][1]) for contender in self.contenders):
             tasks = list(self._tasks(runner.seed, images=True))
         return [
             Entry(method_label(each.method, each.settings), runner.run(stream, each, model, call))
@@ -68,18 +68,22 @@ class Grid:
 
     def _tasks(self, seed: int, *, images: bool) -> Iterator[tuple[Stream, str]]:
         for name in self.sets:
-
-            def find(corruption: Corruption | None, name: str = name) -> LabelledSet:
-                return self.data.find(name, model=self.model, images=images, corruption=corruption)
-
             streams = []
             if plain_kinds := [kind for kind in self.kinds if kind != CONTINUAL]:
-                for labelled in [find(each) for each in self.corruptions] or [find(None)]:
+                for corruption in self.corruptions or (None,):
+                    labelled = self._find(name, corruption, images=images)
                     streams += [self._stream(labelled, kind, seed) for kind in plain_kinds]
             if CONTINUAL in self.kinds:
-                parts = [find(each) for each in self.corruptions or ALL_AT_FULL_STRENGTH]
+                corruptions = self.corruptions or ALL_AT_FULL_STRENGTH
+                parts = [self._find(name, corruption, images=True) for corruption in corruptions]
                 streams.append(continual_stream(parts, seed, self.limit))
             yield from ((stream, self._model_for(stream.set)) for stream in streams)
+
+    def _find(self, name: str, corruption: Corruption | None, *, images: bool) -> LabelledSet:
+        found = self.data.find(name, model=self.model, images=images, corruption=corruption)
+        # a/test and b/test must not share a name in the tables.
+        namesakes = sum(Path(other).stem == Path(name).stem for other in self.sets)
+        return replace(found, name=name) if namesakes > 1 else found
 
     def _stream(self, labelled: LabelledSet, kind: str, seed: int) -> Stream:
         if self.orders:

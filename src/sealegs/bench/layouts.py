@@ -27,6 +27,10 @@ class Layout(ABC):
     @abstractmethod
     def read(self, name: str, folder: Path, corruption: Corruption | None) -> LabelledSet: ...
 
+    def begun_in(self, folder: Path) -> bool:
+        """Whether a folder of this name is meant as this set. A user's own can be called pets, too."""
+        return True
+
 
 class _Split(BaseModel):
     train: list[tuple[str, NonNegativeInt, str]] = []
@@ -42,6 +46,10 @@ class CoOpSplit(Layout):
     def tree(self) -> str:
         images = Path(self.folders[0], self.images).as_posix()
         return f"{self.folders[0]}/split_zhou_{self.split}.json, and the images that it lists below {images}/"
+
+    def begun_in(self, folder: Path) -> bool:
+        # The one set whose paths start in its own folder keeps them under cars_test.
+        return any(folder.glob("split_zhou_*.json")) or (folder / (self.images or "cars_test")).is_dir()
 
     def read(self, name: str, folder: Path, corruption: Corruption | None) -> LabelledSet:
         path = folder / f"split_zhou_{self.split}.json"
@@ -62,6 +70,9 @@ class CoOpSplit(Layout):
 class Aircraft(Layout):
     def tree(self) -> str:
         return f"{self.folders[0]}/ with variants.txt, images_variant_test.txt and images/<number>.jpg"
+
+    def begun_in(self, folder: Path) -> bool:
+        return (folder / "variants.txt").exists() or (folder / "images").is_dir()
 
     def read(self, name: str, folder: Path, corruption: Corruption | None) -> LabelledSet:
         classes, rows = _lines(folder / "variants.txt"), []

@@ -14,13 +14,14 @@ from sealegs.bench.streams import Stream
 from sealegs.classifier import Classifier
 from sealegs.inputs.embedding_file import EmbeddingFile
 from sealegs.methods.parts.method import LearningMethod, Method
+from sealegs.model.devices import device_name
 
 _PACKAGES = ("sealegs", "torch", "torchvision", "open_clip_torch", "numpy", "pillow")
 
 
 def describe(stream: Stream, classifier: Classifier, call: str) -> Protocol:
     """The classifier's own classes do not matter here."""
-    method, device = classifier.method, classifier.model.device
+    method = classifier.method
     return Protocol(
         set=stream.set.name,
         corruptions=[str(part.corruption) for part, _ in stream.parts if part.corruption],
@@ -38,7 +39,7 @@ def describe(stream: Stream, classifier: Classifier, call: str) -> Protocol:
         batch=method.batch_size if isinstance(method, LearningMethod) else None,
         model=classifier.model.name,
         weights=classifier.model.fingerprint,
-        device=torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+        device=device_name(classifier.model.device),
     )
 
 

@@ -72,6 +72,7 @@ class Record(BaseModel):
     version: int = FORMAT_VERSION
     protocol: Protocol
     environment: dict[str, str]
+    classes: list[str]
     scores: Scores
     parts: dict[str, Scores]
     """The same for the rare frames alone, or for each corruption of a continual stream."""

@@ -102,7 +102,7 @@ def draw_stream(labelled: LabelledSet, kind: str, seed: int, limit: int | None =
     rows = rows[_ARRANGEMENTS[kind](labelled.labels[rows], random)]
     labels = labelled.labels[rows]
     rare = np.flatnonzero(labels != np.sort(labels)) if kind == "rare" else None
-    return Stream(kind, [(labelled, rows)], "drawn from the seed", rare)
+    return Stream(kind, [(labelled, rows)], _drawn(labelled, limit), rare)
 
 
 def continual_stream(sets: Sequence[LabelledSet], seed: int, limit: int | None = None) -> Stream:
@@ -110,7 +110,11 @@ def continual_stream(sets: Sequence[LabelledSet], seed: int, limit: int | None =
     random = np.random.default_rng([seed, 1])
     subsets = (np.random.default_rng(seed).permutation(len(each))[:limit] for each in sets)
     parts = [(each, random.permutation(rows)) for each, rows in zip(sets, subsets, strict=True)]
-    return Stream(CONTINUAL, parts, "drawn from the seed")
+    return Stream(CONTINUAL, parts, _drawn(sets[0], limit))
+
+
+def _drawn(labelled: LabelledSet, limit: int | None) -> str:
+    return "drawn from the seed" + (f", from a subset of {limit}" if limit and limit < len(labelled) else "")
 
 
 def read_stream(labelled: LabelledSet, kind: str, folder: Path) -> Stream:
@@ -126,6 +130,17 @@ def read_stream(labelled: LabelledSet, kind: str, folder: Path) -> Stream:
         if not orders.get(key):
             raise SealegsError(f"{path} has no rows under {key!r}")
     rows, rare = orders[kind], orders["rare_positions"] if kind == "rare" else None
-    if max(rows) >= len(labelled) or max(rare or [0]) >= len(rows):
-        raise SealegsError(f"{path} names rows past the end of {labelled.name}, which has {len(labelled):,}")
+    if not _written_for(labelled, orders) or max(rows) >= len(labelled) or max(rare or [0]) >= len(rows):
+        raise SealegsError(
+            f"{path} was written for other rows than the {len(labelled):,} of {labelled.name} that were found"
+        )
     return Stream(kind, [(labelled, np.array(rows))], path.name, None if rare is None else np.array(rare))
+
+
+def _written_for(labelled: LabelledSet, orders: dict[str, list[int]]) -> bool:
+    """A set's images and its embedding file can go by one name, and list their rows differently."""
+    whole = (orders[kind] for kind in ("shuffled", "sorted") if kind in orders)
+    if any(sorted(rows) != list(range(len(labelled))) for rows in whole):
+        return False
+    labels = labelled.labels[orders.get("sorted", [0])]
+    return int(np.count_nonzero(np.diff(labels))) + 1 == len(np.unique(labels))

@@ -96,7 +96,7 @@ def run(
 
     grid = Grid(
         list(dict.fromkeys(sets)),
-        DataFolders(data or ()),
+        DataFolders([*data, Path()] if data else ()),
         contenders_from(_distinct(methods) or ["zero-shot", DEFAULT_METHOD], parse_settings(settings or [])),
         _distinct(stream) or ["shuffled"],
         [name.replace("-", "_") for name in _distinct(call)] or ["step"],

@@ -16,6 +16,8 @@ MethodChoice: TypeAlias = str | type["Method[Any]"]
 
 DEFAULT_METHOD = "scp"
 
+_CLASSIFIERS_OWN_KEYWORDS = {"classes", "method", "model", "device", "precision", "seed"}
+
 
 def method_names() -> list[str]:
     """Read from the file names, so that listing methods does not import torch."""
@@ -30,6 +32,7 @@ def is_outside(name: str) -> bool:
 def find_method(choice: MethodChoice) -> type["Method[Any]"]:
     """A built-in method by its name, or an outside one as module:Class or as the class itself."""
     from sealegs.methods.parts.method import Method
+    from sealegs.methods.parts.options import Options
 
     found: Any = choice
     if isinstance(choice, str):
@@ -39,6 +42,10 @@ def find_method(choice: MethodChoice) -> type["Method[Any]"]:
     if inspect.isabstract(found):
         missing = ", ".join(sorted(found.__abstractmethods__))
         raise SealegsError(f"the method {name_of(choice)} must define {missing}")
+    if not (isinstance(found.options_type, type) and issubclass(found.options_type, Options)):
+        raise SealegsError(f"the options_type of {name_of(choice)} must be a subclass of sealegs.Options")
+    if taken := _CLASSIFIERS_OWN_KEYWORDS & found.options_type.model_fields.keys():
+        raise SealegsError(f"an option cannot be named {min(taken)}, which is Classifier's own keyword")
     return found
 
 
@@ -58,14 +65,18 @@ def _import_built_in(name: str) -> Any:
 
 
 def _import_outside(name: str) -> Any:
-    if name.partition(":")[0].endswith(".py"):
+    module = name.partition(":")[0]
+    if module.endswith(".py"):
         raise SealegsError(f"cannot load the method {name!r}: give module:Class, with no .py")
     # An installed command does not look in the current folder. Last, so that it hides no package.
-    sys.path.append(here := str(Path.cwd()))
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)
     invalidate_caches()
     try:
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, SyntaxError, ValueError) as error:
-        raise SealegsError(f"cannot load the method {name!r} as module:Class: {brief(error)}") from error
-    finally:
-        sys.path[:] = [entry for entry in sys.path if entry is not here]
+        origin = getattr(sys.modules.get(module), "__file__", None)
+        found = f" ({module} is {origin})" if origin else ""
+        raise SealegsError(
+            f"cannot load the method {name!r} as module:Class: {brief(error)}{found}"
+        ) from error

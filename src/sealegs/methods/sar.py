@@ -33,7 +33,8 @@ class SAR(Descent[SAROptions]):
 
     Niu et al., "Towards Stable Test-Time Adaptation in Dynamic Wild World", ICLR 2023.
 
-    Cost: two text passes, forward and backward, a batch. With tune=norm, image passes instead.
+    Cost: two text passes, forward and backward, a batch. With tune=norm, instead, six image passes
+    forward and two backward, an image.
 
     The original tunes norm layers, all but the top ones. The prompt's learning rate comes from our own
     search. Where CLIP is sure of most images the loss starts below 0.2, and SAR resets at every step.

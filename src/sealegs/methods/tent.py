@@ -22,7 +22,8 @@ class Tent(Descent[TentOptions]):
     Wang, Shelhamer, Liu, Olshausen and Darrell, "Tent: Fully Test-Time Adaptation by Entropy
     Minimization", ICLR 2021.
 
-    Cost: one text pass, forward and backward, a batch. With tune=norm, image passes instead.
+    Cost: one text pass, forward and backward, a batch. With tune=norm, instead, four image passes
+    forward and one backward, an image.
 
     The original tunes norm layers. The prompt's learning rate comes from our own search.
     """

@@ -24,6 +24,10 @@ def pick_device(device: str | torch.device | None) -> torch.device:
     return probe.device
 
 
+def device_name(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+
+
 def check_precision(precision: str | None) -> None:
     if precision is not None and precision not in PRECISIONS:
         raise SealegsError(f"unknown precision {precision!r}; choose from {', '.join(PRECISIONS)}")

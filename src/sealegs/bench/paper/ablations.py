@@ -76,15 +76,18 @@ def run_panel(ablation: Ablation, runner: Runner, found: list[Found], model: str
     streams = [
         draw_stream(labelled, "shuffled", runner.seed, limit) for each in present for labelled in each.sets
     ]
-    entries: list[Entry] = []
-
-    def run(method: str, **settings: object) -> list[Record]:
-        records = [runner.run(stream, Contender(method, settings), model) for stream in streams]
-        entries.extend(Entry(method_label(method, settings), record) for record in records)
-        return records
-
-    one_prompt = np.dot(weights, [record.scores.accuracy for record in run("zero-shot", templates=1)])
-    runs = {value: run("scp", **{ablation.option: value}) for value in ablation.values}
+    contenders = [Contender("zero-shot", {"templates": 1})]
+    contenders += [Contender("scp", {ablation.option: value}) for value in ablation.values]
+    # A set at a time, so that its class names are encoded once.
+    by_set = [[runner.run(stream, contender, model) for contender in contenders] for stream in streams]
+    entries = [
+        Entry(method_label(contender.method, contender.settings), record)
+        for records in by_set
+        for contender, record in zip(contenders, records, strict=True)
+    ]
+    baseline, *by_value = zip(*by_set, strict=True)
+    one_prompt = np.dot(weights, [record.scores.accuracy for record in baseline])
+    runs = dict(zip(ablation.values, by_value, strict=True))
     points = []
     for value, records in runs.items():
         accuracies = np.array([record.scores.accuracy for record in records])

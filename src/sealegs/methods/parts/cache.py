@@ -31,9 +31,9 @@ class SurestCache:
         for row, k in enumerate(classes.tolist()):
             worst, slot = self.entropies[k].max(dim=0)
             if entropies[row] < worst:
-                self.entropies[k, slot] = entropies[row]
                 for kind, values in items.items():
                     self.kept[kind][k, slot] = values[row]
+                self.entropies[k, slot] = entropies[row]
                 taken = True
         return taken
 

@@ -1,7 +1,7 @@
 """What the gradient baselines share: one vector of values that SGD tunes, labelled before each step."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import ClassVar, Literal, TypeVar
 
 import torch
@@ -41,6 +41,9 @@ class Tuned(ABC):
     def features(self) -> Mapping[str, Feature]:
         return {}
 
+    def rest(self) -> None:  # noqa: B027
+        """Free what is kept only to speed up the next step."""
+
 
 class TunedPrompt(Tuned):
     """The four vectors that start as "a photo of a"."""
@@ -61,6 +64,9 @@ class TunedPrompt(Tuned):
 
     def gradient(self, loss: Tensor) -> Tensor:
         return self.prompt.gradient(loss)
+
+    def rest(self) -> None:
+        self.prompt.drop_graph()
 
 
 class TunedNorms(Tuned):
@@ -94,7 +100,7 @@ class TunedNorms(Tuned):
 class DescentOptions(Options):
     momentum: float = Field(0.9, ge=0, lt=1)
     """The momentum of SGD."""
-    batch_size: int = Field(100, ge=1)
+    batch_size: int = Field(100, ge=1, le=10**6)
     """Images to a step."""
 
 
@@ -119,6 +125,10 @@ class Descent(LearningMethod[DescentOptionsT]):
 
     def descend(self, gradient: Tensor) -> None:
         self.tuned.move_to(self.sgd.step(self.tuned.values, gradient))
+
+    def fit(self, batches: Iterable[Batch]) -> None:
+        super().fit(batches)
+        self.tuned.rest()
 
     def features(self) -> Mapping[str, Feature]:
         return {**super().features(), **self.tuned.features()}

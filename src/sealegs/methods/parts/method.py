@@ -7,6 +7,7 @@ from typing import ClassVar, Generic, TypeVar
 from torch import Tensor
 
 from sealegs.batch import Batch, Feature
+from sealegs.errors import SealegsError
 from sealegs.methods.parts.options import Options
 from sealegs.methods.parts.templates import Wordings, embed_classes
 from sealegs.model.clip import Model
@@ -28,6 +29,8 @@ class Method(ABC, Generic[OptionsT]):
         self.options = options
         self.seed = seed
         self.class_embeddings = embed_classes(model, classes, options.fixed_templates())
+        # Its own copy: a method that updates the other in place must not move its baseline too.
+        self._zero_shot_classes = self.class_embeddings.clone()
 
     def features(self) -> Mapping[str, Feature]:
         """What each Batch must hold. Stored embeddings serve only a method that adds nothing here."""
@@ -39,7 +42,7 @@ class Method(ABC, Generic[OptionsT]):
 
     def zero_shot_logits(self, batch: Batch) -> Tensor:
         """B x K logits of plain CLIP with this method's fixed prompts: what it has to beat."""
-        return self.model.logits(batch.embeddings, self.class_embeddings)
+        return self.model.logits(batch.embeddings, self._zero_shot_classes)
 
 
 class LearningMethod(Method[OptionsT]):
@@ -91,4 +94,6 @@ class LearningMethod(Method[OptionsT]):
 
 
 def copy_of(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    if not isinstance(state, Mapping) or not all(isinstance(value, Tensor) for value in state.values()):
+        raise SealegsError("a method's state() must be a dict of tensors; wrap a number in torch.tensor")
     return {name: tensor.detach().clone() for name, tensor in state.items()}

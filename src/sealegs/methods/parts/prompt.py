@@ -51,6 +51,11 @@ class LearnablePrompt:
         self._context = vectors.detach().requires_grad_()
         self._embeddings: Tensor | None = None
 
+    @property
+    def parameter(self) -> Tensor:
+        """The context as gradients see it, for a loss on the vectors themselves."""
+        return self._context
+
     def class_embeddings(self) -> Tensor:
         """K x d unit embeddings. They carry a graph to the context unless gradients are off."""
         if self._embeddings is None or (torch.is_grad_enabled() and not self._embeddings.requires_grad):
