@@ -138,7 +138,7 @@ def test_a_missing_or_empty_set_shows_the_expected_layout(tmp_path, name):
         ("mine", ["mine/train/cat/1.jpg", "mine/test/cat/1.jpg"], "splits, not classes"),
         ("cars", ["stanford_cars/cars_test/1.jpg", "stanford_cars/cars_train/1.jpg"], "No such file"),
         ("mine", ["mine/cat/1.jpg"], "at least two classes"),
-        ("eurosat", ["eurosat/split_zhou_EuroSAT.json"], "must be JSON"),
+        ("eurosat", ["eurosat/split_zhou_EuroSAT.json"], "must be JSON.*line 1 column 0"),
     ],
 )
 def test_a_wrong_layout_gets_its_cause(tmp_path, name, files, cause):

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from pydantic import BaseModel, NonNegativeInt, ValidationError
+from pydantic import BaseModel, NonNegativeInt
 
 from sealegs.bench.corruptions import Corruption
+from sealegs.bench.json_files import read_checked_json
 from sealegs.bench.sets import LabelledSet, files_by_folder, labelled_by_folder
 from sealegs.errors import SealegsError, quoted
 from sealegs.model.imagenet import imagenet_names
@@ -53,12 +54,7 @@ class CoOpSplit(Layout):
 
     def read(self, name: str, folder: Path, corruption: Corruption | None) -> LabelledSet:
         path = folder / f"split_zhou_{self.split}.json"
-        try:
-            split = _Split.model_validate_json(path.read_text("utf-8-sig"))
-        except ValidationError as error:
-            raise SealegsError(
-                f'{path} must be JSON with [path, label, class name] rows under "test"'
-            ) from error
+        split = read_checked_json(path, _Split, 'with [path, label, class name] rows under "test"')
         classes = sorted({(label, text) for _, label, text in split.train + split.val + split.test})
         if [label for label, _ in classes] != list(range(len(classes))):
             raise SealegsError(f"the labels in {path} must run from 0, with one class name each")

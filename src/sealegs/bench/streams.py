@@ -7,10 +7,11 @@ from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import NonNegativeInt, TypeAdapter, ValidationError
+from pydantic import NonNegativeInt
 
+from sealegs.bench.json_files import read_checked_json
 from sealegs.bench.sets import LabelledSet
-from sealegs.errors import SealegsError, brief, quoted
+from sealegs.errors import SealegsError, quoted
 
 Indices: TypeAlias = NDArray[np.int64]
 
@@ -120,12 +121,7 @@ def _drawn(labelled: LabelledSet, limit: int | None) -> str:
 def read_stream(labelled: LabelledSet, kind: str, folder: Path) -> Stream:
     """A fixed order: `folder`/SET.json lists row numbers under each kind, and under `rare_positions`."""
     path = folder / f"{labelled.name}.json"
-    try:
-        orders = TypeAdapter(dict[str, list[NonNegativeInt]]).validate_json(path.read_text("utf-8-sig"))
-    except (OSError, UnicodeDecodeError) as error:
-        raise SealegsError(f"cannot read the orders in {path}: {brief(error)}") from error
-    except ValidationError as error:
-        raise SealegsError(f'{path} must be JSON such as {{"shuffled": [2, 0, 1]}}') from error
+    orders = read_checked_json(path, dict[str, list[NonNegativeInt]], 'such as {"shuffled": [2, 0, 1]}')
     for key in [kind, "rare_positions"] if kind == "rare" else [kind]:
         if not orders.get(key):
             raise SealegsError(f"{path} has no rows under {key!r}")
