@@ -14,6 +14,7 @@ IMAGES = [noise_image(seed) for seed in range(17)]
 SMALL = {"batch_size": 5, "views": 4, "alpha": 2, "margin": 1, "reset_below": 0, "teacher_decay": 0.5}
 FORMS = {
     **{name: (name, {}) for name in method_names()},
+    **{name: (name, {"lr": 1e-3}) for name in ("tent", "pseudo-label", "sar", "cotta", "rmt")},
     "tent on norm layers": ("tent", {"tune": "norm", "lr": 0.01}),
     "sar on norm layers": ("sar", {"tune": "norm", "lr": 0.01}),
     "cotta with copies": ("cotta", {"augment_below": 1, "copies": 2, "restore_share": 0.1}),

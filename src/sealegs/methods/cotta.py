@@ -17,7 +17,7 @@ _LOSSES = {"sce": symmetric_teacher_loss, "ce": teacher_loss}
 
 
 class CoTTAOptions(MeanTeacherOptions):
-    lr: float = Field(1e-3, ge=0)
+    lr: float = Field(1e-2, ge=0)
     """The learning rate of SGD."""
     loss: Literal["sce", "ce"] = "sce"
     """The student's loss against the teacher: symmetric (sce) or plain (ce) cross-entropy."""

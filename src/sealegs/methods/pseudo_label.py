@@ -9,7 +9,7 @@ from sealegs.model.clip import Model
 
 
 class PseudoLabelOptions(DescentOptions):
-    lr: float = Field(1e-3, ge=0)
+    lr: float = Field(1e-4, ge=0)
     """The learning rate of SGD."""
     alpha: float = Field(1.0, ge=0)
     """An image is accepted only if its entropy is below this, in nats."""

@@ -20,7 +20,7 @@ _WIDTH = 128
 
 
 class RMTOptions(MeanTeacherOptions):
-    lr: float = Field(1e-3, ge=0)
+    lr: float = Field(3e-4, ge=0)
     """The learning rate of SGD, for the prompt and the projector."""
     temperature: float = Field(0.1, gt=0)
     """The temperature of the contrastive loss."""

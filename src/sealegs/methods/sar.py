@@ -13,13 +13,13 @@ from sealegs.methods.parts.method import copy_of
 from sealegs.methods.parts.templates import Wordings
 from sealegs.model.clip import Model
 
-_PROMPT_RATE, _VIT_RATE, _RESNET_RATE = 1e-3, 1e-3, 2.5e-4
+_PROMPT_RATE, _VIT_RATE, _RESNET_RATE = 1e-4, 1e-3, 2.5e-4
 _NO_LOSS_YET = -1.0
 
 
 class SAROptions(PromptOrNormOptions):
     lr: NonNegativeFloat | Literal["auto"] = "auto"
-    """The learning rate of SGD. auto is 1e-3 for the prompt; for norm layers, 1e-3 (ViT) or 2.5e-4."""
+    """The learning rate of SGD. auto is 1e-4 for the prompt; for norm layers, 1e-3, or 2.5e-4 on RN50."""
     margin: float = Field(0.4, ge=0)
     """An image is reliable if its entropy is below this times ln K."""
     radius: float = Field(0.05, ge=0)

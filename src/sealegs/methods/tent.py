@@ -8,12 +8,12 @@ from sealegs.methods.parts.losses import entropy
 from sealegs.methods.parts.templates import Wordings
 from sealegs.model.clip import Model
 
-_AUTO_RATES = {"prompt": 1e-3, "norm": 2.5e-4}
+_AUTO_RATES = {"prompt": 3e-5, "norm": 2.5e-4}
 
 
 class TentOptions(PromptOrNormOptions):
     lr: NonNegativeFloat | Literal["auto"] = "auto"
-    """The learning rate of SGD. auto is 1e-3 for the prompt, and 2.5e-4 for norm layers."""
+    """The learning rate of SGD. auto is 3e-5 for the prompt, and 2.5e-4 for norm layers."""
 
 
 class Tent(Descent[TentOptions]):
