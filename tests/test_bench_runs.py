@@ -223,7 +223,7 @@ def test_each_figure_is_drawn_over_its_grid_and_names_its_stand_ins(bench, tmp_p
     write_set(tmp_path / "cifar100", 5)
     write_coop_set(tmp_path / "eurosat", "2750", "EuroSAT")
     out = bench("figure", name, "--data", tmp_path).out
-    assert "Cross-dataset: eurosat (8), dtd-small (6) standing in for dtd." in out
+    assert "Cross-dataset: 1 of its 10 sets found; eurosat (8), dtd-small (6) standing in for dtd." in out
     assert ("cifar100 with gaussian_noise:1 (5) standing in" in out) == (name != "3")
     assert ("ImageNet variants: left out" in out) == (name != "3")
     runs = [row for row in rows_in(tmp_path / "out" / f"figure{name}.csv") if row["method"] == "scp"]

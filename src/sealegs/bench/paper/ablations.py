@@ -115,10 +115,11 @@ def _hits(stream: Stream, record: Record) -> metrics.Hits:
 
 def panel_table(ablation: Ablation, panel: Panel) -> Table:
     papers = next(point for point in panel.points if point.interval is None)
+    scenarios = list(papers.by_scenario) if len(papers.by_scenario) > 1 else []
     rows = [
         [
             str(point.value),
-            *(f"{accuracy:.2f}" for accuracy in point.by_scenario.values()),
+            *(f"{point.by_scenario[name]:.2f}" for name in scenarios),
             f"{point.accuracy:.2f}",
             f"{point.teacher:.2f}",
             signed(point.accuracy - papers.accuracy) if point.interval else "",
@@ -130,7 +131,7 @@ def panel_table(ablation: Ablation, panel: Panel) -> Table:
         f"{panel.model}. {' '.join(panel.notes())} Zero-shot with one prompt: {panel.one_prompt:.2f}.",
         [
             ablation.axis,
-            *papers.by_scenario,
+            *scenarios,
             "Mean",
             "Zero-shot, same list",
             f"Against {papers.value}",

@@ -22,7 +22,8 @@ def figure_type() -> Any:
 
 
 def draw(title: str, ablation: Ablation, panels: Sequence[Panel], stem: Path) -> list[Path]:
-    notes = [[line for note in p.notes() for line in textwrap.wrap(note, _NOTE_COLUMNS)] for p in panels]
+    wrap = textwrap.TextWrapper(_NOTE_COLUMNS, break_on_hyphens=False).wrap
+    notes = [[line for note in panel.notes() for line in wrap(note)] for panel in panels]
     note_inches = 0.15 * max(map(len, notes))
     figure = figure_type()((_PANEL_INCHES * max(len(panels), 1.5), 3.9 + note_inches), layout="constrained")
     plots, texts = figure.subplots(2, len(panels), squeeze=False, height_ratios=[2.9, note_inches])

@@ -39,7 +39,8 @@ class Scenario:
         if stand_in:
             words.append(f"{_with_size(stand_in)} standing in for {self.stands_in_for or 'all'}")
         sets = [*real, stand_in] if stand_in else real
-        return Found(self.name, sets, ", ".join(words) or "left out, as no set was found")
+        share = f"{len(real)} of its {len(self.sets)} sets found; " if real else ""
+        return Found(self.name, sets, share + ", ".join(words) or "left out, as no set was found")
 
 
 def _look(data: DataFolders, model: str, name: str, corruption: Corruption | None) -> LabelledSet | None:
