@@ -3,13 +3,17 @@
 They were made with ViT-B/16 from the demo's first seven Fashion-MNIST images and an empty file.
 """
 
+import json
 from pathlib import Path
 
 import pytest
 
-from sealegs import Classifier, EmbeddingFile
+from sealegs import Classifier, EmbeddingFile, SealegsError
+from sealegs.bench.demo import load_sample
+from sealegs.bench.records import Outcome, Record, read_json
 
 STORED = Path(__file__).parent / "stored"
+NEXT_IMAGE = json.loads((STORED / "methods-v1" / "next-image.json").read_text())
 
 
 def test_version_1_state_goes_on_with_version_1_embeddings(vit):
@@ -21,3 +25,28 @@ def test_version_1_state_goes_on_with_version_1_embeddings(vit):
     assert result.errors == [*[None] * 7, "the file is empty"]
     expected = [0.3982, 0.9841, 0.967, 0.374, 0.969, 0.4831, 0.9382, 0.0]
     assert result.confidences.tolist() == pytest.approx(expected, abs=2e-3)
+
+
+@pytest.mark.parametrize("form", NEXT_IMAGE)
+def test_each_methods_version_1_state_goes_on_from_the_fifth_image(vit, form):
+    classifier = Classifier.load(STORED / "methods-v1" / f"{form}.safetensors", vit)
+    result = classifier.step([load_sample().images[4]])
+    assert result.probabilities[0].tolist() == pytest.approx(NEXT_IMAGE[form], abs=2e-3)
+
+
+def test_a_version_1_run_opens_finished_and_unfinished(vit):
+    (path,) = (STORED / "runs-v1").glob("*.json")
+    record, halfway = read_json(path, Record), read_json(path.with_suffix(".unfinished"), Outcome)
+    assert record.protocol.key() == path.stem
+    assert (record.scores.images, record.classes) == (6, ["top", "trouser"])
+    assert halfway.confidences == record.outcome.confidences[:3]
+    assert Classifier.load(path.with_suffix(".3.safetensors"), vit).options.batch_size == 3
+
+
+@pytest.mark.parametrize(
+    ("content", "message"), [('{"version": 2}', "upgrade"), ('{"version": 1', "damaged")]
+)
+def test_a_newer_or_damaged_run_is_refused(tmp_path, content, message):
+    (tmp_path / "run.json").write_text(content)
+    with pytest.raises(SealegsError, match=message):
+        read_json(tmp_path / "run.json", Record)
