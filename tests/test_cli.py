@@ -150,7 +150,7 @@ def test_duplicate_classes_warn_in_one_line(sealegs):
         ("classify missing.parquet --classes a,b", "No such file"),
         ("classify photos --load-state s --model other", "the state file s was made by the model"),
         ("classify photos --load-state s --classes a,b", "saved with other classes"),
-        ("classify photos --load-state s --method zero-shot", "saved with --method scp"),
+        ("classify photos --load-state s --method zero-shot", "saved with the method scp"),
         ("classify photos --load-state s --set lr=1", "saved with lr=auto"),
         ("classify photos --load-state junk.parquet", "is damaged"),
         ("classify photos --load-state missing", "no such state file"),
