@@ -12,7 +12,7 @@ from sealegs.batch import Batch
 from sealegs.errors import SealegsError, quoted
 from sealegs.inputs.classes import ClassSpec
 from sealegs.inputs.rows import Rows
-from sealegs.methods.parts.method import Method
+from sealegs.methods.parts.method import LearningMethod, Method
 from sealegs.model.devices import own_torch_modes
 from sealegs.result import Result
 
@@ -36,26 +36,29 @@ class Labeller:
 
     @own_torch_modes()
     def label(self, rows: Rows, earlier: Batch | None = None) -> Result:
-        """`earlier` holds the queued frames of the same batch, which a method that labels jointly sees."""
+        """`earlier` holds the queued frames of the same batch, if these rows are a stream's."""
         probabilities = np.zeros((len(rows), len(self._classes)), np.float32)
         indices, zero_shot = np.full((2, len(rows)), -1, np.int64)
         if readable := rows.readable():
-            beside = [earlier] if earlier and self._method.rows_together > 1 else []
+            device = self._method.model.device
             # Joining copies the tensors. Any made in a caller's inference mode could not enter a graph.
-            batch, own = Batch.join([*beside, rows.batch]).to(self._method.model.device), -len(readable)
-            probabilities[readable] = self._predict(batch)[own:]
+            batch = Batch.join([rows.batch]).to(device)
+            if earlier is not None and isinstance(self._method, LearningMethod):
+                given = self._method.predict_queued(Batch.join([earlier]).to(device), batch)
+            else:
+                given = self._method.predict(batch)
+            probabilities[readable] = self._checked(given, len(batch))
             indices[readable] = self._index_of_winner[probabilities[readable].argmax(axis=1)]
-            plain = self._method.zero_shot_logits(batch[own:])
+            plain = self._method.zero_shot_logits(batch)
             zero_shot[readable] = self._index_of_winner[plain.argmax(dim=1).tolist()]
         return Result(
             rows.paths, self._names(indices), indices, probabilities, self._names(zero_shot), rows.errors
         )
 
-    def _predict(self, batch: Batch) -> NDArray[np.float32]:
+    def _checked(self, given: torch.Tensor, count: int) -> NDArray[np.float32]:
         """What is checked here would otherwise pass as labels: NumPy broadcasts, and NaN wins an argmax."""
-        given = torch.as_tensor(self._method.predict(batch))
-        probabilities = given.detach().float().cpu().numpy()
-        if probabilities.shape != (expected := (len(batch), len(self._classes))):
+        probabilities = torch.as_tensor(given).detach().float().cpu().numpy()
+        if probabilities.shape != (expected := (count, len(self._classes))):
             raise SealegsError(
                 f"the method gave probabilities of shape {probabilities.shape}, not {expected}"
             )

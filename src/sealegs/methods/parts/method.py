@@ -70,6 +70,12 @@ class LearningMethod(Method[OptionsT]):
     def restore(self, state: Mapping[str, Tensor]) -> None:
         """Go back to a `state`, whose tensors it may keep."""
 
+    def predict_queued(self, earlier: Batch, frames: Batch) -> Tensor:
+        """`predict` for a stream's newest frames. `earlier` holds those before them in their batch."""
+        if self.rows_together > 1:
+            return self.predict(Batch.join([earlier, frames]))[-len(frames) :]
+        return self.predict(frames)
+
     def expect(self, batches: int | None) -> None:
         """Told before each source how many batches it will give: None for an open stream."""
 

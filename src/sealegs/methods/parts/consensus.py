@@ -1,0 +1,162 @@
+"""What a set of unlabelled images says about each class, worked out afresh from their zero-shot logits."""
+
+from dataclasses import dataclass
+from typing import Protocol, Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag, normalize
+
+from sealegs.batch import Batch
+from sealegs.methods.parts.recent import twins
+from sealegs.methods.parts.runs import along_runs, chances_to_stay
+from sealegs.methods.parts.whitening import Whitening
+
+_NEIGHBOURS = 30
+_LINK_TO_NOTHING = 0.1
+_PSEUDO_COUNT = 5.0
+_IMAGES_A_CLASS_FOR_HALF_THE_BIAS = 3
+_NEGLIGIBLE = 1e-12
+_ROWS_AT_A_TIME = 512
+
+
+class Settings(Protocol):
+    @property
+    def bias_weight(self) -> float: ...
+    @property
+    def gaussian_weight(self) -> float: ...
+    @property
+    def neighbour_weight(self) -> float: ...
+    @property
+    def rounds(self) -> int: ...
+    @property
+    def sequence(self) -> bool: ...
+
+
+@dataclass(frozen=True)
+class _Totals:
+    """Sums over images, each weighed for each class by its assignment z."""
+
+    images: int
+    counts: Tensor
+    features: Tensor
+    other_logits: Tensor
+    """A class's logit on the images of other classes: weighed by 1 - z."""
+
+    @classmethod
+    def of(cls, assignments: Tensor, features: Tensor, logits: Tensor) -> Self:
+        others = ((1 - assignments) * logits).sum(dim=0)
+        return cls(len(logits), assignments.sum(dim=0), assignments.T @ features, others)
+
+    def __add__(self, other: "_Totals") -> "_Totals":
+        return _Totals(
+            self.images + other.images,
+            self.counts + other.counts,
+            self.features + other.features,
+            self.other_logits + other.other_logits,
+        )
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """Images to be scored, and their links to the consensus's own."""
+
+    logits: Tensor
+    features: Tensor
+    neighbours: Tensor
+    weights: Tensor
+    stay: Tensor | None
+
+
+class Consensus:
+    """With a `base`, the images join its own, whose whitening and assignments stand. That costs far less."""
+
+    def __init__(
+        self, images: Batch, logits: Tensor, settings: Settings, base: "Consensus | None" = None
+    ) -> None:
+        self._settings = settings
+        self._whitenings: dict[str, Whitening] = (
+            base._whitenings if base else {name: Whitening(rows) for name, rows in images.tensors.items()}
+        )
+
+        def joined(name: str, own: Tensor) -> Tensor:
+            return torch.cat([getattr(base, name), own]) if base else own
+
+        features, first = self._features(images), len(base._embeddings) if base else 0
+        self._embeddings: Tensor = joined("_embeddings", images.embeddings)
+        self._directions: Tensor = joined("_directions", normalize(features, dim=1))
+        selves = torch.arange(first, first + len(images), device=features.device)
+        cosines, neighbours = self._nearest(features, selves=selves)
+        self._radii: Tensor = joined("_radii", cosines[:, -1])
+        rows = self._rows(logits, features, cosines, neighbours)
+
+        self._assignments: Tensor = joined("_assignments", torch.empty_like(logits))
+        self.own_scores = rows.logits
+        scores = self._along_runs(rows.logits, rows)
+        for _ in range(settings.rounds):
+            # Products of tiny numbers are denormal, and a CPU takes a hundred times as long over those.
+            assignments = scores.softmax(dim=1).hardshrink(_NEGLIGIBLE)
+            self._assignments[first:] = assignments
+            totals = _Totals.of(assignments, features, rows.logits)
+            self._totals: _Totals = base._totals + totals if base else totals
+            self.own_scores = self._score(rows)
+            scores = self._along_runs(self.own_scores, rows)
+
+    def scores(self, images: Batch, logits: Tensor) -> Tensor:
+        """An image of its own is no neighbour to itself, and gets the score of its last round."""
+        features = self._features(images)
+        rows = self._rows(logits, features, *self._nearest(features, embeddings=images.embeddings))
+        return self._along_runs(self._score(rows), rows)
+
+    def _score(self, rows: _Rows) -> Tensor:
+        totals, settings = self._totals, self._settings
+        trust = totals.images / (totals.images + _IMAGES_A_CLASS_FOR_HALF_THE_BIAS * len(totals.counts))
+        bias = trust * totals.other_logits / (totals.images - totals.counts + _PSEUDO_COUNT)
+        means = totals.features / (totals.counts + _PSEUDO_COUNT)[:, None]
+        likelihood = rows.features @ means.T - means.square().sum(dim=1) / 2
+        votes = embedding_bag(rows.neighbours, self._assignments, mode="sum", per_sample_weights=rows.weights)
+        return (
+            rows.logits
+            - settings.bias_weight * bias
+            + settings.gaussian_weight * likelihood
+            + settings.neighbour_weight * votes
+        )
+
+    def _features(self, images: Batch) -> Tensor:
+        return torch.cat([whiten(images.tensors[name]) for name, whiten in self._whitenings.items()], dim=1)
+
+    def _nearest(
+        self, features: Tensor, *, selves: Tensor | None = None, embeddings: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The cosines, floored at 0, and places of each row's nearest images, but for itself or its twins."""
+        found = []
+        for start in range(0, len(features), _ROWS_AT_A_TIME):
+            rows = slice(start, start + _ROWS_AT_A_TIME)
+            cosines = normalize(features[rows], dim=1) @ self._directions.T
+            if selves is not None:
+                cosines.scatter_(1, selves[rows, None], 0)
+            if embeddings is not None:
+                cosines.masked_fill_(twins(embeddings[rows], self._embeddings), 0)
+            found.append(cosines.topk(min(_NEIGHBOURS, len(self._directions)), dim=1))
+        return torch.cat([f.values for f in found]).clamp(min=0), torch.cat([f.indices for f in found])
+
+    def _rows(self, logits: Tensor, features: Tensor, cosines: Tensor, neighbours: Tensor) -> _Rows:
+        # A link is as strong as each lies within the other's neighbourhood, so a stranger has none.
+        links = (cosines - torch.maximum(self._radii[neighbours], cosines[:, -1:])).clamp(min=0)
+        weights = links / (links.sum(dim=1, keepdim=True) + _LINK_TO_NOTHING)
+        stay = chances_to_stay(self._likeness_to_last(features)) if self._settings.sequence else None
+        return _Rows(logits - logits.mean(dim=1, keepdim=True), features, neighbours, weights, stay)
+
+    def _likeness_to_last(self, features: Tensor) -> Tensor:
+        """In standard deviations of the cosine between two of its images at random."""
+        sample = self._directions[:: len(self._directions) // _ROWS_AT_A_TIME + 1]
+        pairs = (sample @ sample.T)[~torch.eye(len(sample), dtype=torch.bool, device=sample.device)]
+        directions = normalize(features, dim=1)
+        cosines = (directions * directions.roll(1, dims=0)).sum(dim=1)
+        if len(sample) < 3:
+            return torch.zeros_like(cosines)
+        return (cosines - pairs.mean()) / pairs.std().clamp(min=1e-3)
+
+    @staticmethod
+    def _along_runs(scores: Tensor, rows: _Rows) -> Tensor:
+        return scores if rows.stay is None else along_runs(scores, rows.stay)
