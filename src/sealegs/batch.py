@@ -29,6 +29,9 @@ class Feature:
     """Words that settle the result, given the model and the image. The benchmark stores such a feature,
     and shares it between all methods that give the same words. Without them it is made anew each run."""
 
+    width: int | None = None
+    """Given if each row is a unit vector of this length. Stored embeddings can then carry the feature."""
+
 
 @dataclass(frozen=True)
 class Batch:

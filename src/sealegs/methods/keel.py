@@ -1,23 +1,31 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 from pydantic import Field
 from torch import Tensor
 
-from sealegs.batch import EMBEDDING, Batch
+from sealegs.batch import Batch, Feature
 from sealegs.methods.parts.consensus import Consensus
 from sealegs.methods.parts.method import LearningMethod
 from sealegs.methods.parts.options import EnsembleOptions
 from sealegs.methods.parts.recent import RecentImages
-from sealegs.methods.parts.runs import WINDOW
+from sealegs.methods.parts.runs import along_runs
 from sealegs.methods.parts.temperature import calibrating_temperature
 from sealegs.methods.parts.templates import Wordings
 from sealegs.model.clip import Model
+from sealegs.model.second_encoder import second_feature
+
+_FRAMES_IN_A_CHAIN = 100
+# Fewer give too poor a whitening to keep, and are quick to fit again with the queue.
+_LEAST_FOR_A_BASE = 100
 
 
 class KeelOptions(EnsembleOptions):
     sequence: bool = False
     """The frames come in runs of one class, as in video, so each may borrow from those beside it."""
+    second_encoder: Literal["none", "dinov2"] = "none"
+    """A self-supervised encoder whose features join CLIP's in the Gaussians and the neighbours."""
     memory: int = Field(4096, ge=2, le=65536)
     """The most images that it remembers. An update's time grows as the square of this."""
     bias_weight: float = Field(0.5, ge=0, le=1)
@@ -50,9 +58,15 @@ class Keel(LearningMethod[KeelOptions]):
 
     def __init__(self, model: Model, classes: Wordings, options: KeelOptions, seed: int) -> None:
         super().__init__(model, classes, options, seed)
-        self.rows_together = WINDOW if options.sequence else 1
-        self._memory = RecentImages(options.memory, {EMBEDDING: model.dimensions}, model.device)
+        self.rows_together = _FRAMES_IN_A_CHAIN if options.sequence else 1
+        widths = {name: feature.width or 0 for name, feature in self.features().items()}
+        self._memory = RecentImages(options.memory, widths, model.device)
         self._fit: _Fit | None = None
+
+    def features(self) -> Mapping[str, Feature]:
+        if (name := self.options.second_encoder) == "none":
+            return super().features()
+        return {**super().features(), name: second_feature(name, self.model.device)}
 
     def learn(self, batch: Batch) -> None:
         if self._memory.add(batch):
@@ -73,7 +87,7 @@ class Keel(LearningMethod[KeelOptions]):
         """The queue counts at once. Left out, a new class would lose its frames to those already seen."""
         queue, fit = Batch.join([earlier, frames]), self._of_memory()
         if len(unseen := self._memory.unseen(queue)):
-            if fit and len(self._memory.images) >= WINDOW:
+            if fit and len(self._memory.images) >= _LEAST_FOR_A_BASE:
                 logits = self.zero_shot_logits(unseen)
                 fit = _Fit(Consensus(unseen, logits, self.options, fit.consensus), fit.temperature)
             else:
@@ -92,7 +106,12 @@ class Keel(LearningMethod[KeelOptions]):
 
     def _probabilities(self, fit: _Fit | None, batch: Batch) -> Tensor:
         logits = self.zero_shot_logits(batch)
-        return (fit.consensus.scores(batch, logits) / fit.temperature if fit else logits).softmax(dim=1)
+        if fit is None:
+            return logits.softmax(dim=1)
+        scores = fit.consensus.scores(batch, logits) / fit.temperature
+        if self.options.sequence:
+            scores = along_runs(scores, fit.consensus.likeness_to_last(batch))
+        return scores.softmax(dim=1)
 
     def state(self) -> dict[str, Tensor]:
         return self._memory.state()

@@ -30,7 +30,8 @@ class Model:
         self.text = TextEncoder(name, network, tokenizer)
         self.dimensions = self.text.embed(["a"]).shape[1]
         self.image = ImageEncoder(network)
-        self.embedding_features = {EMBEDDING: Feature(self.image.crop, self.image.embed, "the centre crop")}
+        embedding = Feature(self.image.crop, self.image.embed, "the centre crop", self.dimensions)
+        self.embedding_features = {EMBEDDING: embedding}
 
     def __repr__(self) -> str:
         return f"Model({self.name!r}, device={str(self.device)!r})"

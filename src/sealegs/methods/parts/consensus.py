@@ -9,7 +9,6 @@ from torch.nn.functional import embedding_bag, normalize
 
 from sealegs.batch import Batch
 from sealegs.methods.parts.recent import twins
-from sealegs.methods.parts.runs import along_runs, chances_to_stay
 from sealegs.methods.parts.whitening import Whitening
 
 _NEIGHBOURS = 30
@@ -29,8 +28,6 @@ class Settings(Protocol):
     def neighbour_weight(self) -> float: ...
     @property
     def rounds(self) -> int: ...
-    @property
-    def sequence(self) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -65,7 +62,6 @@ class _Rows:
     features: Tensor
     neighbours: Tensor
     weights: Tensor
-    stay: Tensor | None
 
 
 class Consensus:
@@ -92,21 +88,29 @@ class Consensus:
 
         self._assignments: Tensor = joined("_assignments", torch.empty_like(logits))
         self.own_scores = rows.logits
-        scores = self._along_runs(rows.logits, rows)
         for _ in range(settings.rounds):
             # Products of tiny numbers are denormal, and a CPU takes a hundred times as long over those.
-            assignments = scores.softmax(dim=1).hardshrink(_NEGLIGIBLE)
+            assignments = self.own_scores.softmax(dim=1).hardshrink(_NEGLIGIBLE)
             self._assignments[first:] = assignments
             totals = _Totals.of(assignments, features, rows.logits)
             self._totals: _Totals = base._totals + totals if base else totals
             self.own_scores = self._score(rows)
-            scores = self._along_runs(self.own_scores, rows)
 
     def scores(self, images: Batch, logits: Tensor) -> Tensor:
         """An image of its own is no neighbour to itself, and gets the score of its last round."""
         features = self._features(images)
         rows = self._rows(logits, features, *self._nearest(features, embeddings=images.embeddings))
-        return self._along_runs(self._score(rows), rows)
+        return self._score(rows)
+
+    def likeness_to_last(self, frames: Batch) -> Tensor:
+        """Each frame's cosine with the one before, in standard deviations of that of two images at random."""
+        sample = self._directions[:: len(self._directions) // _ROWS_AT_A_TIME + 1]
+        pairs = (sample @ sample.T)[~torch.eye(len(sample), dtype=torch.bool, device=sample.device)]
+        directions = normalize(self._features(frames), dim=1)
+        cosines = (directions[1:] * directions[:-1]).sum(dim=1)
+        if len(sample) < 3:
+            return torch.zeros_like(cosines)
+        return (cosines - pairs.mean()) / pairs.std().clamp(min=1e-3)
 
     def _score(self, rows: _Rows) -> Tensor:
         totals, settings = self._totals, self._settings
@@ -144,19 +148,4 @@ class Consensus:
         # A link is as strong as each lies within the other's neighbourhood, so a stranger has none.
         links = (cosines - torch.maximum(self._radii[neighbours], cosines[:, -1:])).clamp(min=0)
         weights = links / (links.sum(dim=1, keepdim=True) + _LINK_TO_NOTHING)
-        stay = chances_to_stay(self._likeness_to_last(features)) if self._settings.sequence else None
-        return _Rows(logits - logits.mean(dim=1, keepdim=True), features, neighbours, weights, stay)
-
-    def _likeness_to_last(self, features: Tensor) -> Tensor:
-        """In standard deviations of the cosine between two of its images at random."""
-        sample = self._directions[:: len(self._directions) // _ROWS_AT_A_TIME + 1]
-        pairs = (sample @ sample.T)[~torch.eye(len(sample), dtype=torch.bool, device=sample.device)]
-        directions = normalize(features, dim=1)
-        cosines = (directions * directions.roll(1, dims=0)).sum(dim=1)
-        if len(sample) < 3:
-            return torch.zeros_like(cosines)
-        return (cosines - pairs.mean()) / pairs.std().clamp(min=1e-3)
-
-    @staticmethod
-    def _along_runs(scores: Tensor, rows: _Rows) -> Tensor:
-        return scores if rows.stay is None else along_runs(scores, rows.stay)
+        return _Rows(logits - logits.mean(dim=1, keepdim=True), features, neighbours, weights)

@@ -4,49 +4,47 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
-WINDOW = 100
+from sealegs.methods.parts.temperature import calibrating_temperature
+
 _STAY_LOG_ODDS = 1.0
 _LIKENESS_WEIGHT = 2.0
 _SIGNIFICANT_DEVIATIONS = 2.5
 _MOST_STAY = 1 - 1e-5
 
 
-def chances_to_stay(likeness: Tensor) -> Tensor:
-    """For each frame, the chance that it goes on with the run before it.
-
-    `likeness` is of each frame to the one before, in standard deviations of that of two images at random.
-    Where a window's frames are no more alike than chance would make them, none stays.
-    """
-    windows, linked = _in_windows(likeness), _in_windows(torch.ones_like(likeness))
-    linked[:, 0] = 0
-    links = linked.sum(dim=1, keepdim=True)
-    mean = ((windows * linked).sum(dim=1, keepdim=True) / links.clamp(min=1)).clamp(min=0)
-    in_runs = (mean * links.sqrt() - _SIGNIFICANT_DEVIATIONS).clamp(0, 1)
-    log_odds = _STAY_LOG_ODDS + _LIKENESS_WEIGHT * mean / (1 + mean) * (windows - mean / 2)
-    return (linked * in_runs * log_odds.sigmoid().clamp(max=_MOST_STAY)).flatten()[: len(likeness)]
-
-
-def along_runs(scores: Tensor, stay: Tensor) -> Tensor:
-    """The scores, plus the log of what the frames before and after say: a Markov chain's two passes."""
+def along_runs(scores: Tensor, likeness: Tensor) -> Tensor:
+    """B frames' scores, given the frames around them. `likeness` is of each of the B - 1 pairs in a row."""
+    stay = chances_to_stay(likeness)
     if not stay.any():
         return scores
-    own, stays = _in_windows(scores).softmax(dim=2), _in_windows(stay)[:, :, None]
+    chained = scores + messages(scores.softmax(dim=1), stay).log()
+    # A run's frames share their mistakes, which the chain counts as separate evidence.
+    return chained / calibrating_temperature(chained, scores)
+
+
+def chances_to_stay(likeness: Tensor) -> Tensor:
+    """The chance that a run goes on, for pairs of frames this many deviations more alike than by chance.
+
+    It is 0 for all unless their mean is significant, so a shuffled stream borrows nothing.
+    """
+    mean = max(float(likeness.sum()) / max(len(likeness), 1), 0)
+    in_runs = min(max(mean * math.sqrt(len(likeness)) - _SIGNIFICANT_DEVIATIONS, 0), 1)
+    log_odds = _STAY_LOG_ODDS + _LIKENESS_WEIGHT * mean / (1 + mean) * (likeness - mean / 2)
+    return in_runs * log_odds.sigmoid().clamp(max=_MOST_STAY)
+
+
+def messages(own: Tensor, stay: Tensor) -> Tensor:
+    """What the other frames say of each frame's class, in a Markov chain that stays or else draws evenly."""
+    count, classes = own.shape
     before, after = torch.ones_like(own), torch.ones_like(own)
 
-    def passed_on(belief: Tensor, chance: Tensor) -> Tensor:
-        return chance * belief * (scores.shape[1] / belief.sum(dim=1, keepdim=True)) + (1 - chance)
+    def passed_on(belief: Tensor, chance: float) -> Tensor:
+        return chance * classes * belief / belief.sum() + (1 - chance)
 
-    last = min(len(scores), WINDOW) - 1
-    for t in range(last):
-        before[:, t + 1] = passed_on(own[:, t] * before[:, t], stays[:, t + 1])
-        u = last - t
-        after[:, u - 1] = passed_on(own[:, u] * after[:, u], stays[:, u])
-    return scores + (before * after).log().flatten(0, 1)[: len(scores)]
-
-
-def _in_windows(rows: Tensor) -> Tensor:
-    count = math.ceil(len(rows) / WINDOW)
-    padding = (0, 0) * (rows.dim() - 1) + (0, count * WINDOW - len(rows))
-    return pad(rows, padding).unflatten(0, (count, WINDOW))
+    chances = stay.tolist()
+    for t in range(count - 1):
+        before[t + 1] = passed_on(own[t] * before[t], chances[t])
+    for t in reversed(range(count - 1)):
+        after[t] = passed_on(own[t + 1] * after[t + 1], chances[t])
+    return before * after

@@ -1,0 +1,63 @@
+"""Self-supervised image encoders, which tell images apart better than CLIP does and know no words."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import timm
+import torch
+from PIL.Image import Image
+from torch import Tensor
+from torch.nn.functional import normalize
+from torchvision.transforms.v2 import InterpolationMode
+from torchvision.transforms.v2.functional import center_crop, pil_to_tensor, resize
+
+from sealegs.batch import Feature
+from sealegs.errors import SealegsError, brief
+from sealegs.model.devices import own_torch_modes
+from sealegs.model.linear import fast_linear_layers
+
+_PIXELS = 224
+
+
+@dataclass(frozen=True)
+class _Weights:
+    timm_name: str
+    width: int
+
+
+# Stored files hold features under these names, so a name must keep its weights and its crop.
+SECOND_ENCODERS = {"dinov2": _Weights("vit_small_patch14_dinov2.lvd142m", 384)}
+
+
+def second_feature(name: str, device: torch.device) -> Feature:
+    """The weights are fetched when an image is first encoded: stored features need none."""
+    if name not in SECOND_ENCODERS:
+        raise SealegsError(f"unknown second encoder {name!r}; choose from {', '.join(SECOND_ENCODERS)}")
+    weights = SECOND_ENCODERS[name]
+
+    @own_torch_modes()
+    @torch.no_grad()
+    def encode(crops: Tensor) -> Tensor:
+        network = _load(weights.timm_name, device)
+        mean, std = (
+            torch.tensor(network.pretrained_cfg[key], device=device)[:, None, None] for key in ("mean", "std")
+        )
+        with fast_linear_layers(device):
+            return normalize(network((crops.to(device) / 255 - mean) / std), dim=1)
+
+    return Feature(_crop, encode, f"{weights.timm_name} on the centre crop", weights.width)
+
+
+def _crop(image: Image) -> Tensor:
+    crop: Tensor = pil_to_tensor(center_crop(resize(image, [_PIXELS], InterpolationMode.BICUBIC), [_PIXELS]))
+    return crop
+
+
+@cache
+def _load(timm_name: str, device: torch.device) -> Any:
+    try:
+        network = timm.create_model(timm_name, pretrained=True, num_classes=0, img_size=_PIXELS)
+    except Exception as error:  # the hub, safetensors and torch each raise their own types
+        raise SealegsError(f"cannot get the weights of timm/{timm_name}: {brief(error)}") from error
+    return network.eval().requires_grad_(False).to(device)
