@@ -59,7 +59,10 @@ class Grid:
     def run(self, runner: Runner) -> list[Entry]:
         # Every set is found, and every method built, before hours are spent on the first.
         tasks = list(self._tasks(runner.seed, images=False))
-        if sum(runner.needs_images(contender, tasks[0][1]) for contender in self.contenders):
+        contents = [stream.set.content for stream, _ in tasks]
+        files = [content.features for content in contents if isinstance(content, EmbeddingFile)]
+        stored = set.intersection(*files) if files else set()
+        if sum(runner.needs_images(contender, tasks[0][1], stored) for contender in self.contenders):
             tasks = list(self._tasks(runner.seed, images=True))
         return [
             Entry(method_label(each.method, each.settings), runner.run(stream, each, model, call))

@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -57,8 +57,10 @@ class Runner:
             self._model = name, load_model(name, device=self.device)
         return self._model[1]
 
-    def needs_images(self, contender: Contender, model: str) -> bool:
-        return self._probe(contender, model).method.features().keys() != {EMBEDDING}
+    def needs_images(
+        self, contender: Contender, model: str, stored: Set[str] = frozenset([EMBEDDING])
+    ) -> bool:
+        return not self._probe(contender, model).method.features().keys() <= stored
 
     def run(self, stream: Stream, contender: Contender, model: str, call: str = "step") -> Record:
         protocol = describe(stream, self._probe(contender, model), call)

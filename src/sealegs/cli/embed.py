@@ -18,6 +18,9 @@ def embed(
         Path, typer.Option("--output", "-o", metavar="OUT.parquet", help="The embedding file.")
     ],
     model: ModelOption = None,
+    second_encoder: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Store keel's second features too: dinov2.")
+    ] = None,
     device: DeviceOption = "auto",
 ) -> None:
     """Encode images once, into a file that `classify` takes in their place."""
@@ -25,6 +28,7 @@ def embed(
 
     from sealegs.inputs.folder import Folder
     from sealegs.model.loading import load_model
+    from sealegs.model.second_encoder import second_feature
     from sealegs.outputs.embedding_file import write_embeddings
     from sealegs.outputs.summary import ReadSummary
 
@@ -32,7 +36,10 @@ def embed(
     summary = ReadSummary(folder)
     with show_status("Loading the model"):
         loaded = load_model(DEFAULT_MODEL if model is None else model, device=device)
+    features = dict(loaded.embedding_features)
+    if second_encoder is not None:
+        features[second_encoder] = second_feature(second_encoder, loaded.device)
     with write_atomically(output) as file, show_progress() as progress:
-        runs = reporting(folder.read(loaded, loaded.embedding_features), progress, "Encoding", folder.size)
-        write_embeddings(summary.counting(runs), loaded, file)
+        runs = reporting(folder.read(loaded, features), progress, "Encoding", folder.size)
+        write_embeddings(summary.counting(runs), loaded, features, file)
     say(summary.headline("Encoded", loaded), *summary.file_lines())

@@ -11,14 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from sealegs.batch import Feature
+from sealegs.batch import EMBEDDING, Feature
 from sealegs.errors import SealegsError, brief
-from sealegs.inputs.embeddings import (
-    ROWS_AT_A_TIME,
-    check_dimensions,
-    check_embeddings_suffice,
-    embedded_rows,
-)
+from sealegs.inputs.embeddings import ROWS_AT_A_TIME, check_width, embedded_rows, stored_widths
 from sealegs.inputs.rows import Rows
 from sealegs.inputs.source import Source
 from sealegs.model.clip import Model
@@ -30,7 +25,10 @@ FINGERPRINT_KEY = "model_fingerprint"
 
 
 class EmbeddingFile(Source):
-    """A Parquet file with `path` and `embedding` columns. An `error` column is read too."""
+    """A Parquet file with `path` and `embedding` columns. An `error` column is read too.
+
+    A second encoder's features are in a column of its name.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
@@ -44,22 +42,22 @@ class EmbeddingFile(Source):
         if (version := self._metadata.get(VERSION_KEY, FORMAT_VERSION)) != FORMAT_VERSION:
             raise SealegsError(f"{self.path} has embedding format {version!r}; upgrade sealegs to read it")
         self.model_name = self._metadata.get(MODEL_KEY)
-        self._columns = ["path", "embedding", *(["error"] if "error" in schema.names else [])]
-        for name in self._columns:
+        self._texts = ["path", *(["error"] if "error" in schema.names else [])]
+        for name in (*self._texts, EMBEDDING):
             if (count := schema.names.count(name)) != 1:
                 raise SealegsError(f"{self.path} has {'more than one' if count else 'no'} {name} column")
-        value_type = getattr(schema.field("embedding").type, "value_type", pa.null())
-        if not (pa.types.is_floating(value_type) or pa.types.is_integer(value_type)):
+        self.features = {f.name for f in schema if _holds_vectors(f) and schema.names.count(f.name) == 1}
+        if EMBEDDING not in self.features:
             raise SealegsError(f"the embedding column of {self.path} must hold lists of numbers")
         if not self.size:
             raise SealegsError(f"{self.path} has no rows")
 
     def read(self, model: Model, features: Mapping[str, Feature]) -> Iterator[Rows]:
-        check_embeddings_suffice(features)
+        widths = stored_widths(features, self.features)
         self.check_model(model)
         with self._open() as file:
-            for records in file.iter_batches(ROWS_AT_A_TIME, columns=self._columns):
-                yield _rows(records, model)
+            for records in file.iter_batches(ROWS_AT_A_TIME, columns=[*self._texts, *widths]):
+                yield _rows(records, widths, model)
 
     def check_model(self, model: Model) -> None:
         if self.model_name is not None:
@@ -82,13 +80,19 @@ class EmbeddingFile(Source):
             raise SealegsError(f"cannot read {self.path} as a Parquet file: {brief(error)}") from error
 
 
-def _rows(records: Any, model: Model) -> Rows:
-    lengths = pc.list_value_length(records["embedding"]).fill_null(0).to_numpy()
-    for dimensions in np.unique(lengths[lengths > 0]):
-        check_dimensions(dimensions, model)
-    values = records["embedding"].flatten().to_numpy(zero_copy_only=False)
-    vectors = np.zeros((len(records), model.dimensions))
-    vectors[lengths > 0] = values.reshape(-1, model.dimensions)
+def _holds_vectors(field: Any) -> bool:
+    value_type = getattr(field.type, "value_type", pa.null())
+    return bool(pa.types.is_floating(value_type) or pa.types.is_integer(value_type))
+
+
+def _rows(records: Any, widths: Mapping[str, int], model: Model) -> Rows:
+    vectors = {}
+    for name, width in widths.items():
+        lengths = pc.list_value_length(records[name]).fill_null(0).to_numpy()
+        for found in np.unique(lengths[lengths > 0]):
+            check_width(name, found, width, model)
+        vectors[name] = np.zeros((len(records), width))
+        vectors[name][lengths > 0] = records[name].flatten().to_numpy(zero_copy_only=False).reshape(-1, width)
     causes = _texts(records["error"]) if "error" in records.schema.names else [None] * len(records)
     return embedded_rows(_texts(records["path"]), causes, vectors)
 

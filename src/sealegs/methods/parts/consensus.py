@@ -1,7 +1,7 @@
 """What a set of unlabelled images says about each class, worked out afresh from their zero-shot logits."""
 
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -14,6 +14,7 @@ from sealegs.methods.parts.whitening import Whitening
 _NEIGHBOURS = 30
 _LINK_TO_NOTHING = 0.1
 _PSEUDO_COUNT = 5.0
+_MOST_VOICES_A_CLASS = 50.0
 _IMAGES_A_CLASS_FOR_HALF_THE_BIAS = 3
 _NEGLIGIBLE = 1e-12
 _ROWS_AT_A_TIME = 512
@@ -30,28 +31,38 @@ class Settings(Protocol):
     def rounds(self) -> int: ...
 
 
-@dataclass(frozen=True)
-class _Totals:
-    """Sums over images, each weighed for each class by its assignment z."""
+class _Totals(NamedTuple):
+    """Sums over images, from their assignments z. The last three weigh each image by its voice."""
 
-    images: int
     counts: Tensor
     features: Tensor
-    other_logits: Tensor
-    """A class's logit on the images of other classes: weighed by 1 - z."""
+    voices: Tensor
+    others: Tensor
+    """For each class, the sum of 1 - z."""
+    others_logits: Tensor
 
-    @classmethod
-    def of(cls, assignments: Tensor, features: Tensor, logits: Tensor) -> Self:
-        others = ((1 - assignments) * logits).sum(dim=0)
-        return cls(len(logits), assignments.sum(dim=0), assignments.T @ features, others)
 
-    def __add__(self, other: "_Totals") -> "_Totals":
-        return _Totals(
-            self.images + other.images,
-            self.counts + other.counts,
-            self.features + other.features,
-            self.other_logits + other.other_logits,
-        )
+def _totals(assignments: Tensor, features: Tensor, logits: Tensor, base: _Totals | None) -> _Totals:
+    counts, others = assignments.sum(dim=0), 1 - assignments
+    voices = _voices(assignments, counts + base.counts if base else counts)
+    own = _Totals(counts, assignments.T @ features, voices.sum(), voices @ others, voices @ (others * logits))
+    return _Totals(*map(torch.add, own, base)) if base else own
+
+
+def _voices(assignments: Tensor, counts: Tensor) -> Tensor:
+    """Each image's weight, such that a flood of one class, as from a still camera, cannot drown the rest."""
+    return assignments @ (_MOST_VOICES_A_CLASS / (counts + _MOST_VOICES_A_CLASS))
+
+
+def _whitenings(images: Batch, logits: Tensor) -> dict[str, Whitening]:
+    assignments = _assign(logits)
+    voices = _voices(assignments, assignments.sum(dim=0))
+    return {name: Whitening(rows, voices) for name, rows in images.tensors.items()}
+
+
+def _assign(scores: Tensor) -> Tensor:
+    # Products of tiny numbers are denormal, and a CPU takes many times as long over those.
+    return scores.softmax(dim=1).hardshrink(_NEGLIGIBLE)
 
 
 @dataclass(frozen=True)
@@ -71,9 +82,7 @@ class Consensus:
         self, images: Batch, logits: Tensor, settings: Settings, base: "Consensus | None" = None
     ) -> None:
         self._settings = settings
-        self._whitenings: dict[str, Whitening] = (
-            base._whitenings if base else {name: Whitening(rows) for name, rows in images.tensors.items()}
-        )
+        self._whitenings: dict[str, Whitening] = base._whitenings if base else _whitenings(images, logits)
 
         def joined(name: str, own: Tensor) -> Tensor:
             return torch.cat([getattr(base, name), own]) if base else own
@@ -89,11 +98,8 @@ class Consensus:
         self._assignments: Tensor = joined("_assignments", torch.empty_like(logits))
         self.own_scores = rows.logits
         for _ in range(settings.rounds):
-            # Products of tiny numbers are denormal, and a CPU takes a hundred times as long over those.
-            assignments = self.own_scores.softmax(dim=1).hardshrink(_NEGLIGIBLE)
-            self._assignments[first:] = assignments
-            totals = _Totals.of(assignments, features, rows.logits)
-            self._totals: _Totals = base._totals + totals if base else totals
+            self._assignments[first:] = assignments = _assign(self.own_scores)
+            self._totals: _Totals = _totals(assignments, features, rows.logits, base and base._totals)
             self.own_scores = self._score(rows)
 
     def scores(self, images: Batch, logits: Tensor) -> Tensor:
@@ -114,8 +120,8 @@ class Consensus:
 
     def _score(self, rows: _Rows) -> Tensor:
         totals, settings = self._totals, self._settings
-        trust = totals.images / (totals.images + _IMAGES_A_CLASS_FOR_HALF_THE_BIAS * len(totals.counts))
-        bias = trust * totals.other_logits / (totals.images - totals.counts + _PSEUDO_COUNT)
+        trust = totals.voices / (totals.voices + _IMAGES_A_CLASS_FOR_HALF_THE_BIAS * len(totals.counts))
+        bias = trust * totals.others_logits / (totals.others + _PSEUDO_COUNT)
         means = totals.features / (totals.counts + _PSEUDO_COUNT)[:, None]
         likelihood = rows.features @ means.T - means.square().sum(dim=1) / 2
         votes = embedding_bag(rows.neighbours, self._assignments, mode="sum", per_sample_weights=rows.weights)

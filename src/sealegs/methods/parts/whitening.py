@@ -9,12 +9,12 @@ _LEAST_RIDGE = 1e-6
 
 
 class Whitening:
-    def __init__(self, points: Tensor) -> None:
-        count, d = points.shape
-        self._centre = points.mean(dim=0)
+    def __init__(self, points: Tensor, weights: Tensor) -> None:
+        d, shares = points.shape[1], weights / weights.sum()
+        self._centre = shares @ points
         deviations = points - self._centre
         # Not every device has the decomposition. The ridge keeps it well within float32.
-        covariance = (deviations.T @ deviations / count).cpu()
+        covariance = (deviations.T * shares @ deviations).cpu()
         ridge = max(_RIDGE_IN_MEAN_EIGENVALUES * float(covariance.trace()) / d, _LEAST_RIDGE)
         identity = torch.eye(d)
         root = torch.linalg.cholesky(covariance + ridge * identity)
