@@ -96,10 +96,10 @@ class Consensus:
         rows = self._rows(logits, features, cosines, neighbours)
 
         self._assignments: Tensor = joined("_assignments", torch.empty_like(logits))
-        self.own_scores = rows.logits
+        self.own_scores, base_totals = rows.logits, base._totals if base else None
         for _ in range(settings.rounds):
             self._assignments[first:] = assignments = _assign(self.own_scores)
-            self._totals: _Totals = _totals(assignments, features, rows.logits, base and base._totals)
+            self._totals: _Totals = _totals(assignments, features, rows.logits, base_totals)
             self.own_scores = self._score(rows)
 
     def scores(self, images: Batch, logits: Tensor) -> Tensor:

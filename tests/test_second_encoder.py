@@ -1,0 +1,84 @@
+"""A second encoder's features, from images to files and back. A small stand-in plays DINOv2."""
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import timm
+import torch
+from helpers import CLASSES, noise_image, vectors
+
+from sealegs import Classifier, EmbeddingFile, Embeddings, Folder, SealegsError, check_method
+from sealegs.cli import run
+from sealegs.model import second_encoder
+
+
+@pytest.fixture(autouse=True)
+def forget_loaded_weights():
+    second_encoder._load.cache_clear()
+    yield
+    second_encoder._load.cache_clear()
+
+
+@pytest.fixture
+def stand_in(monkeypatch):
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        network = torch.nn.Sequential(torch.nn.AvgPool2d(56), torch.nn.Flatten(), torch.nn.Linear(48, 384))
+    network.pretrained_cfg = {"mean": (0.5,) * 3, "std": (0.25,) * 3}
+    monkeypatch.setattr(timm, "create_model", lambda *_, **__: network)
+
+
+@pytest.fixture
+def no_download(monkeypatch):
+    def fail(*_, **__):
+        raise OSError("no network")
+
+    monkeypatch.setattr(timm, "create_model", fail)
+
+
+def with_both(model):
+    return Classifier(CLASSES, "keel", model, second_encoder="dinov2", batch_size=5)
+
+
+@pytest.mark.usefixtures("stand_in")
+def test_keel_keeps_the_contract_with_it():
+    check_method("keel", second_encoder="dinov2")
+
+
+@pytest.mark.usefixtures("stand_in")
+def test_a_file_with_both_kinds_gives_what_its_images_give(model, photos, tmp_path):
+    (photos / "empty.png").touch()
+    file = tmp_path / "both.parquet"
+    command = ["embed", photos, "-o", file, "--second-encoder", "dinov2", "--model", model.name]
+    assert run([*map(str, command), "--device", "cpu"]) == 0
+    assert pq.read_schema(file).names == ["path", "embedding", "dinov2", "error"]
+
+    from_images = with_both(model).fit_predict(Folder(photos))
+    from_file = with_both(model).fit_predict(EmbeddingFile(file))
+    np.testing.assert_allclose(from_file.probabilities, from_images.probabilities, atol=1e-5)
+    assert from_file.errors == from_images.errors
+    clip_alone = Classifier(CLASSES, "keel", model).fit_predict(EmbeddingFile(file))
+    assert np.abs(clip_alone.probabilities - from_file.probabilities).max() > 1e-3
+
+
+@pytest.mark.usefixtures("no_download")
+def test_stored_features_need_no_weights_and_a_bad_one_costs_its_row(model):
+    second = np.random.default_rng(0).normal(size=(9, 384))
+    second[4] = np.nan
+    result = with_both(model).fit_predict(Embeddings(vectors(9), dinov2=second))
+    assert np.flatnonzero(result.indices < 0).tolist() == [4]
+
+
+@pytest.mark.usefixtures("no_download")
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        (lambda: Embeddings(vectors(3)), "sealegs embed --second-encoder dinov2"),
+        (lambda: Embeddings(vectors(3), dinov2=np.ones((2, 384))), "3 embeddings, and 2 rows of dinov2"),
+        (lambda: Embeddings(vectors(3), dinov2=np.ones((3, 768))), "768 dimensions, and 'dinov2' makes 384"),
+        (lambda: [noise_image(0)], "cannot get the weights of timm/vit_small.*no network"),
+    ],
+)
+def test_what_is_missing_is_named(model, source, message):
+    with pytest.raises(SealegsError, match=message):
+        with_both(model).predict(source())
