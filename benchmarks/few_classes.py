@@ -8,7 +8,7 @@ from itertools import combinations
 from pathlib import Path
 
 import numpy as np
-from labelled import EmbeddedSet, shuffled_stream
+from labelled import EmbeddedSet, only_classes, read_stream
 
 from sealegs import Classifier, Embeddings, load_model
 
@@ -22,12 +22,6 @@ CONTENDERS = {
 }
 
 
-def only_classes(whole: EmbeddedSet, kept: list[int]) -> EmbeddedSet:
-    rows = np.isin(whole.labels, kept)
-    labels = np.array([kept.index(label) for label in whole.labels[rows]])
-    return EmbeddedSet(whole.model, [whole.classes[k] for k in kept], whole.embeddings[rows], labels)
-
-
 def scores(task: EmbeddedSet, model: object) -> list[float]:
     classifiers = (Classifier(task.classes, model=model, **settings) for settings in CONTENDERS.values())
     return [
@@ -39,7 +33,7 @@ def main(data: Path) -> None:
     model = load_model("ViT-B/16")
     print(f"| Set | Pairs | {' | '.join(CONTENDERS)} | Worst, unguarded | Worst, SCP |\n" + "|---" * 8 + "|")
     for name in SETS:
-        whole = shuffled_stream(data, name)
+        whole = read_stream(data, name)
         pairs = np.random.default_rng(1).permutation(list(combinations(range(len(whole.classes)), 2)))
         table = np.array([scores(only_classes(whole, pair.tolist()), model) for pair in pairs[:MOST_PAIRS]])
         means = [f"{mean:.1f}" for mean in table.mean(axis=0)]

@@ -18,15 +18,34 @@ class EmbeddedSet:
     labels: np.ndarray
 
 
-def shuffled_stream(data: Path, name: str) -> EmbeddedSet:
+def set_names(data: Path) -> list[str]:
+    return sorted(file.stem for file in (data / "streams").glob("*.json"))
+
+
+def read_stream(data: Path, name: str, kind: str = "shuffled") -> EmbeddedSet:
     table = pq.read_table(data / "embeddings" / f"{name}.parquet")
-    order = json.loads((data / "streams" / f"{name}.json").read_text())["shuffled"]
+    order = json.loads((data / "streams" / f"{name}.json").read_text())[kind]
     return EmbeddedSet(
         model=table.schema.metadata[b"model"].decode(),
         classes=(data / "embeddings" / f"{name}.classes.txt").read_text().splitlines(),
         embeddings=np.stack(table["embedding"].to_numpy())[order],
         labels=table["label"].to_numpy()[order],
     )
+
+
+def only_classes(whole: EmbeddedSet, kept: list[int]) -> EmbeddedSet:
+    rows = np.isin(whole.labels, kept)
+    labels = np.array([kept.index(label) for label in whole.labels[rows]])
+    return EmbeddedSet(whole.model, [whole.classes[k] for k in kept], whole.embeddings[rows], labels)
+
+
+def print_header(*cells: str) -> None:
+    print_row(*cells)
+    print("|---" * len(cells) + "|")
+
+
+def print_row(*cells: object) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
 def peak_gigabytes(who: int = resource.RUSAGE_SELF) -> float:

@@ -12,13 +12,13 @@ from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
-from labelled import peak_gigabytes, shuffled_stream
+from labelled import peak_gigabytes, read_stream
 
 from sealegs import Classifier, Embeddings
 
 
 def main(data: Path, batches: int = 40) -> None:
-    stream = shuffled_stream(data, "imagenet-nips17")
+    stream = read_stream(data, "imagenet-nips17")
     photos = sorted((data / "images" / "caltech-101").rglob("*.jpg"))[::24][:100]
     stored = [Embeddings(batch) for batch in np.split(stream.embeddings, 10)]
     classifier = Classifier(stream.classes, "scp", stream.model, device="cpu")

@@ -7,6 +7,8 @@ import csv
 import sys
 from pathlib import Path
 
+from labelled import set_names
+
 from sealegs.bench.finding import DataFolders
 from sealegs.bench.grid import Grid
 from sealegs.bench.runner import Contender, Runner
@@ -38,7 +40,7 @@ def compare(data: Path, runner: Runner, name: str) -> dict[tuple[str, str], tupl
 def main(data: str, output: str = "bench-results") -> None:
     runner = Runner(Path(output))
     print(f"| Set | {' | '.join(map(', '.join, PEERS))} |\n" + "|---" * (len(PEERS) + 1) + "|")
-    for name in sorted(file.stem for file in Path(data, "streams").glob("*.json")):
+    for name in set_names(Path(data)):
         pairs = compare(Path(data), runner, name).values()
         print(
             f"| {name} | {' | '.join(f'{ours:.2f} ({theirs:.2f})' for ours, theirs in pairs)} |", flush=True

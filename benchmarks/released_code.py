@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from labelled import shuffled_stream
+from labelled import read_stream
 
 from sealegs import Classifier, Embeddings
 
@@ -18,7 +18,7 @@ RELEASED_SETTINGS = {"grad_weight": 0, "averaging": "none", "lr": 1e-5, "templat
 def compare(data: Path, model: object = "ViT-B/16") -> tuple[dict[int, float], float]:
     """The largest difference in the prompt after each recorded step, and the share of equal predictions."""
     recorded = json.loads((data / "reference" / "scp-released.json").read_text())
-    stream = shuffled_stream(data, recorded["set"])
+    stream = read_stream(data, recorded["set"])
     classifier = Classifier(stream.classes, "scp", model, **RELEASED_SETTINGS)
     differences, predictions = {}, []
     for step, result in enumerate(classifier.iter_step(Embeddings(stream.embeddings)), start=1):

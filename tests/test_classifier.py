@@ -13,16 +13,17 @@ from torch.nn.functional import normalize
 from sealegs import Classifier, ClassSpec, Embeddings, Folder, SealegsError
 from sealegs.batch import Feature
 from sealegs.inputs.spool import learning_order
+from sealegs.methods.keel import Keel
 from sealegs.methods.scp import SCP
 
 
 @pytest.fixture
 def scp(model):
-    return lambda **options: Classifier(CLASSES, model=model, **{"batch_size": 5, "alpha": 2, **options})
+    return lambda **options: Classifier(CLASSES, "scp", model, **{"batch_size": 5, "alpha": 2, **options})
 
 
-def test_scp_is_the_default(model):
-    assert isinstance(Classifier(CLASSES, model=model).method, SCP)
+def test_keel_is_the_default(model):
+    assert isinstance(Classifier(CLASSES, model=model).method, Keel)
 
 
 def test_every_form_of_an_image_gives_the_same_row(scp, tmp_path):
@@ -67,7 +68,7 @@ def test_frames_queue_until_a_batch_has_gathered(scp):
 
 @given(st.lists(st.integers(0, 23), max_size=5))
 def test_what_is_learned_does_not_depend_on_how_a_stream_is_cut(model, cuts):
-    whole, pieces = (Classifier(CLASSES, model=model, batch_size=5, templates=2) for _ in range(2))
+    whole, pieces = (Classifier(CLASSES, "scp", model, batch_size=5, templates=2) for _ in range(2))
     whole.step(embeddings(23), flush=True)
     for piece in np.split(vectors(23), sorted(cuts)):
         assert len(pieces.step(Embeddings(piece))) == len(piece)

@@ -13,7 +13,8 @@ from sealegs.cli import run
 from sealegs.methods.scp import SCPOptions
 
 NAMES = ",".join(CLASSES)
-SMALL_BATCHES = ["--set", "batch_size=5", "--set", "alpha=2"]
+SMALL_BATCHES = ["--set", "batch_size=5"]
+SCP = ["--method", "scp", "--set", "alpha=9"]
 SEALEGS = [sys.executable, "-m", "sealegs"]
 
 
@@ -47,15 +48,15 @@ def assert_table_equals(text, result):
 
 
 def test_classify_is_fit_predict(sealegs, model, photos):
-    output = sealegs("classify", "photos", "--classes", NAMES, *SMALL_BATCHES, "--seed", 4).out
+    output = sealegs("classify", "photos", "--classes", NAMES, *SCP, *SMALL_BATCHES, "--seed", 4).out
     assert output.splitlines()[0] == "path,label,confidence,zero_shot_label,error"
-    classifier = Classifier(CLASSES, model=model, batch_size=5, alpha=2, seed=4)
+    classifier = Classifier(CLASSES, "scp", model, batch_size=5, alpha=9, seed=4)
     assert_table_equals(output, classifier.fit_predict(Folder(photos)))
 
 
 def test_online_is_step_in_order_of_path(sealegs, model, photos):
     output = sealegs("classify", "photos", "--classes", NAMES, *SMALL_BATCHES, "--online").out
-    classifier = Classifier(CLASSES, model=model, batch_size=5, alpha=2)
+    classifier = Classifier(CLASSES, model=model, batch_size=5)
     assert_table_equals(output, classifier.step(Folder(photos), flush=True))
 
 
@@ -79,7 +80,7 @@ def test_the_summary_agrees_with_the_table(sealegs, photos, tmp_path):
 
 def test_the_summary_stays_short_and_counts_dropped_updates(sealegs):
     many = ",".join(f"thing {number}" for number in range(60))
-    summary = sealegs("classify", "photos", "--classes", many, "--set", "lr=1e300", "--set", "alpha=9").err
+    summary = sealegs("classify", "photos", "--classes", many, *SCP, "--set", "lr=1e300").err
     assert len(summary.splitlines()) < 30
     assert "Dropped 1 update " in summary
 
@@ -96,13 +97,15 @@ def test_stored_embeddings_give_the_table_that_their_images_give(sealegs, photos
 
 
 def test_state_is_saved_applied_frozen_and_learned_from_again(sealegs, model, photos):
-    first = sealegs("classify", "photos", "--classes", NAMES, *SMALL_BATCHES, "--save-state", "s").out
+    command = ["classify", "photos", "--classes", NAMES, *SMALL_BATCHES, "--save-state", "s"]
+    first = sealegs(*command).out
     assert sealegs("classify", "photos", "--load-state", "s", "--frozen").out == first
+    for seed, path in enumerate(sorted(photos.rglob("*.png")), start=100):
+        noise_image(seed).save(path)
+    frozen = sealegs("classify", "photos", "--load-state", "s", "--frozen").out
     expected = Classifier.load("s", model).fit_predict(Folder(photos))
-    again = sealegs(
-        "classify", "photos", "--classes", NAMES, *SMALL_BATCHES, "--load-state", "s", "--save-state", "s"
-    )
-    assert again.out != first
+    again = sealegs(*command, "--load-state", "s")
+    assert again.out not in (frozen, sealegs(*command[:-2]).out)
     assert_table_equals(again.out, expected)
     assert_table_equals(again.out, Classifier.load("s", model).predict(Folder(photos)))
 
@@ -137,12 +140,12 @@ def test_duplicate_classes_warn_in_one_line(sealegs):
         ("classify photos --classes a,b --method magic", "unknown method 'magic'; choose from"),
         (
             "classify photos --classes a,b --set rate=1",
-            "unknown option 'rate' for scp; choose from prompt_length",
+            "unknown option 'rate' for keel; choose from sequence",
         ),
         ("classify photos --classes a,b --set seed=1", "unknown option 'seed'"),
         ("classify photos --classes a,b --set lr", "OPTION=VALUE"),
         ("classify photos --classes a,b --set lr=1 --set lr=2", "set twice"),
-        ("classify photos --classes a,b --set lr=fast", "the option lr cannot be 'fast'"),
+        ("classify photos --classes a,b --set memory=big", "the option memory cannot be 'big'"),
         ("classify photos --classes a,b --model magic", "unknown model 'magic'; choose from ViT-B/16, RN50"),
         ("classify photos --classes a,b --model empty", "cannot get the weights"),
         ("classify e.parquet --classes a,b --model other", "e.parquet was made by the model"),
@@ -150,8 +153,8 @@ def test_duplicate_classes_warn_in_one_line(sealegs):
         ("classify missing.parquet --classes a,b", "No such file"),
         ("classify photos --load-state s --model other", "the state file s was made by the model"),
         ("classify photos --load-state s --classes a,b", "saved with other classes"),
-        ("classify photos --load-state s --method zero-shot", "saved with the method scp"),
-        ("classify photos --load-state s --set lr=1", "saved with lr=auto"),
+        ("classify photos --load-state s --method zero-shot", "saved with the method keel"),
+        ("classify photos --load-state s --set memory=9", "saved with memory=4096"),
         ("classify photos --load-state junk.parquet", "is damaged"),
         ("classify photos --load-state missing", "no such state file"),
         ("classify photos --classes a,b --frozen", "--frozen needs --load-state"),

@@ -159,7 +159,7 @@ def test_a_run_goes_on_only_between_frames_that_look_alike():
     assert stay[-1] < 0.01
 
 
-def test_sequence_steadies_runs_and_leaves_a_shuffled_stream_as_it_is(model):
+def test_sequence_steadies_runs_and_leaves_a_read_stream_as_it_is(model):
     scenes = unit(np.repeat(vectors(10, seed=1), 20, axis=0) + 0.8 * vectors(200))
 
     def labels(x, sequence):

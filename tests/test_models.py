@@ -58,10 +58,10 @@ def test_the_fingerprint_follows_the_weights_and_activation_not_the_place(
 def test_a_callers_own_module_is_shared_and_left_as_it_was(model, tmp_path):
     module = open_clip.create_model(f"local-dir:{model.name}").train()
     images = [noise_image(seed) for seed in range(5)]
-    adopted = Classifier(CLASSES, model=module)
+    adopted = Classifier(CLASSES, "scp", module)
     np.testing.assert_allclose(
         adopted.fit_predict(images).probabilities,
-        Classifier(CLASSES, model=model).fit_predict(images).probabilities,
+        Classifier(CLASSES, "scp", model).fit_predict(images).probabilities,
         atol=1e-6,
     )
     assert module.training
@@ -102,7 +102,7 @@ def test_reserved_keywords_are_checked(model, keywords, message):
 @pytest.mark.parametrize("averaging", ["gaussian", "ema", "bma"])
 def test_a_gpu_learns_what_the_cpu_does_and_its_state_moves(model, averaging, tmp_path):
     images = [noise_image(seed) for seed in range(12)]
-    options = {"batch_size": 5, "alpha": 2, "lr": 1e-5, "averaging": averaging}
+    options = {"method": "scp", "batch_size": 5, "alpha": 2, "lr": 1e-5, "averaging": averaging}
     Classifier(CLASSES, model=model.name, **options).fit(images).save(tmp_path / "state")
     expected = Classifier(CLASSES, model=model, **options).fit_predict(images).probabilities
     for loaded in (Classifier.load(tmp_path / "state"), Classifier.load(tmp_path / "state", model)):

@@ -2,8 +2,7 @@
 
 import numpy as np
 import pytest
-from few_classes import only_classes
-from labelled import shuffled_stream
+from labelled import only_classes, read_stream
 from peers import compare as compare_with_peers
 from released_code import compare
 
@@ -19,7 +18,7 @@ def test_scp_with_the_released_settings_equals_the_released_code(data, vit):
 
 
 def test_one_prompt_zero_shot_has_the_published_caltech101_accuracy(data, vit):
-    stream = shuffled_stream(data, "caltech101")
+    stream = read_stream(data, "caltech101")
     result = Classifier(stream.classes, "zero-shot", vit, templates=1).predict(Embeddings(stream.embeddings))
     assert 100 * np.mean(result.indices == stream.labels) == pytest.approx(93.3, abs=0.2)
 
@@ -30,7 +29,7 @@ def test_one_prompt_zero_shot_has_the_published_caltech101_accuracy(data, vit):
 )
 def test_image_files_are_labelled_as_their_reference_embeddings_are(data, request, backbone, name, folder):
     classifier = Classifier(
-        shuffled_stream(data, name).classes, "zero-shot", request.getfixturevalue(backbone), templates=1
+        read_stream(data, name).classes, "zero-shot", request.getfixturevalue(backbone), templates=1
     )
     stored = classifier.predict(EmbeddingFile(data / "embeddings" / f"{name}.parquet"))
     from_files = classifier.predict(data / "images" / folder / path for path in stored.paths[::100])
@@ -38,11 +37,11 @@ def test_image_files_are_labelled_as_their_reference_embeddings_are(data, reques
 
 
 def test_two_classes_do_not_collapse_into_one(data, vit):
-    stream = shuffled_stream(data, "trashnet")
+    stream = read_stream(data, "trashnet")
     pair = only_classes(stream, [stream.classes.index(name) for name in ("glass", "plastic")])
 
-    def accuracy(**settings):
-        result = Classifier(pair.classes, model=vit, **settings).fit_predict(Embeddings(pair.embeddings))
+    def accuracy(method="scp", **settings):
+        result = Classifier(pair.classes, method, vit, **settings).fit_predict(Embeddings(pair.embeddings))
         return np.mean(result.indices == pair.labels)
 
     # Unguarded steps swing, so whether they end well depends on the order.

@@ -139,7 +139,7 @@ def test_each_part_changes_the_update(model, options):
 def test_the_default_rate_is_lower_below_six_classes(model, class_count, rate):
     classes = [f"thing {number}" for number in range(class_count)]
     default, given, other = (
-        context_of(Classifier(classes, model=model, alpha=9, **options).fit(embeddings(BATCH)))
+        context_of(Classifier(classes, "scp", model, alpha=9, **options).fit(embeddings(BATCH)))
         for options in ({}, {"lr": rate}, {"lr": 0.9 * rate})
     )
     assert (default - given).abs().max() < 1e-7 < (default - other).abs().max()

@@ -17,7 +17,7 @@ from sealegs import Classifier, ClassSpec, SealegsError
 @pytest.fixture(scope="module")
 def saved(model, tmp_path_factory):
     path = tmp_path_factory.mktemp("state") / "scp.safetensors"
-    classifier = Classifier(CLASSES, model=model, batch_size=10, templates=2)
+    classifier = Classifier(CLASSES, "scp", model, batch_size=10, templates=2)
     classifier.step(embeddings(23))
     classifier.save(path)
     return path
@@ -31,7 +31,7 @@ def saved(model, tmp_path_factory):
 )
 def test_a_stream_saved_and_loaded_at_every_call_equals_an_unbroken_one(model, tmp_path, options):
     classes = [*CLASSES, ClassSpec("other", ["a wall", "the sky"], background=True)]
-    unbroken, broken = (Classifier(classes, model=model, batch_size=10, **options) for _ in range(2))
+    unbroken, broken = (Classifier(classes, "scp", model, batch_size=10, **options) for _ in range(2))
     for seed in range(9):
         broken.save(tmp_path / "state")
         broken = Classifier.load(tmp_path / "state", model)
@@ -115,4 +115,4 @@ def test_saving_keeps_a_link_and_a_private_mode(model, tmp_path):
     Classifier(CLASSES, model=model).save(tmp_path / "link")
     assert (tmp_path / "link").is_symlink()
     assert stat.S_IMODE((tmp_path / "state").stat().st_mode) == 0o600
-    assert Classifier.load(tmp_path / "state", model).method_name == "scp"
+    assert Classifier.load(tmp_path / "state", model).method_name == "keel"

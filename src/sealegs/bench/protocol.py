@@ -13,6 +13,7 @@ from sealegs.bench.records import Protocol
 from sealegs.bench.streams import Stream
 from sealegs.classifier import Classifier
 from sealegs.inputs.embedding_file import EmbeddingFile
+from sealegs.methods import parts
 from sealegs.methods.parts.method import LearningMethod, Method
 from sealegs.model.devices import device_name
 
@@ -68,5 +69,6 @@ def _data_digest(stream: Stream) -> str:
 
 
 def _source_digest(method: type) -> str:
-    files = (inspect.getsourcefile(base) for base in method.__mro__ if issubclass(base, Method))
-    return hashlib.sha256(b"".join(Path(file).read_bytes() for file in files if file)).hexdigest()[:16]
+    own = (inspect.getsourcefile(base) for base in method.__mro__ if issubclass(base, Method))
+    files = [*(Path(file) for file in own if file), *sorted(Path(parts.__file__).parent.glob("*.py"))]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]

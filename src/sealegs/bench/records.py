@@ -26,7 +26,7 @@ class Protocol(BaseModel):
     seed: int
     method: str
     method_digest: str
-    """Of the source files of the method's class and its bases, so that an edited method runs again."""
+    """Of the source of the method's class, its bases and the shared parts, so that an edit runs again."""
     options: dict[str, Any]
     prompts: list[str]
     views: list[str]

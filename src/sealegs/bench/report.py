@@ -60,27 +60,29 @@ def results_table(entries: Sequence[Entry]) -> Table:
 
 
 def means_table(entries: Sequence[Entry]) -> Table:
-    groups = defaultdict[tuple[str, ...], list[Scores]](list)
+    groups = defaultdict[tuple[str, ...], dict[str, Scores]](dict)
     for entry in entries:
         key = entry.keys()
-        groups[key["Stream"], key["Call"], entry.name].append(entry.record.scores)
+        groups[key["Stream"], key["Call"], entry.name][key["Set"]] = entry.record.scores
         for part, scores in entry.record.parts.items():
-            groups[key["Stream"], key["Call"], f"{entry.name}, on {part}"].append(scores)
-    rows = [
-        [
-            *key,
-            str(len(group)),
-            f"{fmean(s.accuracy for s in group):.2f}",
-            f"{fmean(s.zero_shot for s in group):.2f}",
-            signed(fmean(s.gain for s in group)),
-            signed(min(s.gain for s in group)),
-            signed(fmean(s.class_mean - s.zero_shot_class_mean for s in group)),
-            f"{fmean(s.calibration_error for s in group):.1f}",
-        ]
-        for key, group in groups.items()
-    ]
-    header = ["Sets", "Accuracy", "Zero-shot", "Gain", "Worst gain", "Gain in class mean", "ECE"]
+            groups[key["Stream"], key["Call"], f"{entry.name}, on {part}"][key["Set"]] = scores
+    rows = [[*key, *_mean_cells(by_set)] for key, by_set in groups.items()]
+    header = ["Sets", "Accuracy", "Zero-shot", "Gain", "Worst gain", "Worst set", "Gain in class mean", "ECE"]
     return Table("Means over the sets.", ["Stream", "Call", "Method", *header], rows)
+
+
+def _mean_cells(by_set: Mapping[str, Scores]) -> list[str]:
+    group, worst = by_set.values(), min(by_set, key=lambda name: by_set[name].gain)
+    return [
+        str(len(group)),
+        f"{fmean(s.accuracy for s in group):.2f}",
+        f"{fmean(s.zero_shot for s in group):.2f}",
+        signed(fmean(s.gain for s in group)),
+        signed(by_set[worst].gain),
+        worst if any(s.gain for s in group) else "",
+        signed(fmean(s.class_mean - s.zero_shot_class_mean for s in group)),
+        f"{fmean(s.calibration_error for s in group):.1f}",
+    ]
 
 
 def flat_rows(entries: Sequence[Entry]) -> list[dict[str, object]]:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 MethodChoice: TypeAlias = str | type["Method[Any]"]
 
-DEFAULT_METHOD = "scp"
+DEFAULT_METHOD = "keel"
 
 _CLASSIFIERS_OWN_KEYWORDS = {"classes", "method", "model", "device", "precision", "seed"}
 

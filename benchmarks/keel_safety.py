@@ -1,0 +1,104 @@
+"""keel's gain over zero-shot where adapting tends to go wrong.
+
+python benchmarks/keel_safety.py DATA [frames] [copies] [swing] [pairs]
+"""
+
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+from labelled import EmbeddedSet, only_classes, print_header, print_row, read_stream, set_names
+
+from sealegs import Classifier, Embeddings, load_model
+
+COPIES = 10_000
+SWING_IMAGES = 100_000
+MOST_PAIRS = 20
+
+Trials = Iterator[tuple[str, str, np.ndarray]]
+"""The case, the set, and for each scored image: 1 if only keel is right, -1 if only zero-shot is, else 0."""
+
+
+def changes(keel: Classifier, embeddings: np.ndarray, labels: np.ndarray, call: str) -> np.ndarray:
+    keel.reset()
+    if call == "frames":
+        found = np.concatenate([keel.step(Embeddings(row[None])).indices for row in embeddings])
+    elif call == "step":
+        found = keel.step(Embeddings(embeddings), flush=True).indices
+    else:
+        found = keel.fit_predict(Embeddings(embeddings)).indices
+    plain = Classifier(keel.classes, "zero-shot", keel.model).predict(Embeddings(embeddings)).indices
+    return (found == labels).astype(int) - (plain == labels)
+
+
+def each_set(data: Path) -> Iterator[tuple[str, EmbeddedSet, Classifier]]:
+    for name in set_names(data):
+        shuffled = read_stream(data, name)
+        with (model := load_model(shuffled.model)).text.remembering():
+            yield name, shuffled, Classifier(shuffled.classes, "keel", model)
+
+
+def frames(data: Path) -> Trials:
+    for name, _, keel in each_set(data):
+        for kind in ("shuffled", "bursts", "sorted", "tail", "few", "small"):
+            stream = read_stream(data, name, kind)
+            yield f"One frame a call, {kind}", name, changes(keel, stream.embeddings, stream.labels, "frames")
+
+
+def copies(data: Path) -> Trials:
+    for name, stream, keel in each_set(data):
+        in_a_block = np.concatenate([np.zeros(COPIES, int), np.arange(len(stream.labels))])
+        scattered = np.random.default_rng(0).permutation(in_a_block)
+        for case, rows, call in [
+            ("Copies first, `step`", in_a_block, "step"),
+            ("Copies scattered, `step`", scattered, "step"),
+            ("Copies, `fit_predict`", scattered, "fit_predict"),
+        ]:
+            yield case, name, changes(keel, stream.embeddings[rows], stream.labels[rows], call)[rows > 0]
+
+
+def swing(data: Path) -> Trials:
+    names, random = ("cifar100", "cifar100-noise"), np.random.default_rng(0)
+    sets = [read_stream(data, name) for name in names]
+    spells = np.geomspace(100, 10_000, 100).astype(int)
+    sides = np.repeat(np.arange(len(spells)) % 2, random.permutation(spells))[:SWING_IMAGES]
+    rows = random.integers(len(sets[0].labels), size=SWING_IMAGES)
+    embeddings = np.stack([each.embeddings for each in sets])[sides, rows]
+    labels = np.stack([each.labels for each in sets])[sides, rows]
+    model = load_model(sets[0].model)
+    # The default memory holds both sets whole. A small one has to turn over, as on a real feed.
+    for case, options in {"Swing": {}, "Swing, with a memory of 1,024": {"memory": 1024}}.items():
+        changed = changes(Classifier(sets[0].classes, "keel", model, **options), embeddings, labels, "step")
+        yield from ((case, name, changed[sides == side]) for side, name in enumerate(names))
+
+
+def pairs(data: Path) -> Trials:
+    for name, whole, keel in each_set(data):
+        present = np.unique(whole.labels).tolist()
+        for pair in np.random.default_rng(1).permutation(list(combinations(present, 2)))[:MOST_PAIRS]:
+            task = only_classes(whole, pair.tolist())
+            of_two = Classifier(task.classes, "keel", keel.model)
+            yield "Two classes", name, changes(of_two, task.embeddings, task.labels, "fit_predict")
+
+
+CHECKS = {check.__name__: check for check in (frames, copies, swing, pairs)}
+
+
+def main(data: Path, checks: list[str]) -> None:
+    print_header("Case", "Runs", "Mean gain", "Worst gain", "Worst set", "Harms")
+    for check in checks or CHECKS:
+        by_case = defaultdict(list)
+        for case, name, changed in CHECKS[check](data):
+            by_case[case].append((100 * changed.mean(), name, -changed.sum() > max(3, 0.015 * len(changed))))
+        for case, runs in by_case.items():
+            gains, _, harms = zip(*runs, strict=True)
+            print_row(
+                case, len(runs), f"{np.mean(gains):+.1f}", f"{min(gains):+.1f}", min(runs)[1], sum(harms)
+            )
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2:])

@@ -1,0 +1,121 @@
+"""keel beside its peers, with each part left out, and with weights that were chosen on other sets.
+
+python benchmarks/keel_weights.py DATA [OUTPUT]
+"""
+
+import csv
+import sys
+from collections import defaultdict
+from itertools import product
+from pathlib import Path
+from statistics import fmean
+
+from labelled import print_header, print_row, set_names
+
+from sealegs.bench.finding import DataFolders
+from sealegs.bench.grid import Grid
+from sealegs.bench.records import Scores
+from sealegs.bench.runner import Contender, Runner
+
+ROWS = [
+    *(("fit_predict", kind) for kind in ("shuffled", "tail", "few", "small")),
+    *(("step", kind) for kind in ("shuffled", "bursts", "sorted")),
+]
+ABLATIONS = {
+    "keel": {},
+    "No bias": {"bias_weight": 0},
+    "No Gaussian": {"gaussian_weight": 0},
+    "No neighbours": {"neighbour_weight": 0},
+    "One round": {"rounds": 1},
+    "A memory of 512": {"memory": 512},
+}
+WEIGHTS = {
+    "bias_weight": (0.25, 0.5, 0.75),
+    "gaussian_weight": (0.15, 0.3, 0.6),
+    "neighbour_weight": (2, 4, 8),
+}
+CANDIDATES = [dict(zip(WEIGHTS, values, strict=True)) for values in product(*WEIGHTS.values())]
+
+BySet = dict[str, list[Scores]]
+"""Each set's scores, one for each of ROWS."""
+
+
+def measure(data: Path, runner: Runner, settings: list[dict[str, float]]) -> list[BySet]:
+    contenders, results = (
+        [Contender("keel", each) for each in settings],
+        [defaultdict(list) for _ in settings],
+    )
+    for name, (call, kind) in product(set_names(data), ROWS):
+        grid = Grid(
+            [name], DataFolders([data / "embeddings"]), contenders, [kind], [call], orders=data / "streams"
+        )
+        for by_set, entry in zip(results, grid.run(runner), strict=True):
+            by_set[name].append(entry.record.scores)
+    return results
+
+
+def harms(scores: Scores) -> bool:
+    return round(-scores.gain, 6) > max(1.5, 300 / scores.images)
+
+
+def family(name: str) -> str:
+    """Sets of the same images are left out together."""
+    return name.removesuffix("-rn50").removesuffix("-noise")
+
+
+def best_without(left_out: str, candidates: list[BySet]) -> int:
+    """The fewest harms, and then the highest mean gain."""
+
+    def rank(place: int) -> tuple[int, float]:
+        seen = [s for name, row in candidates[place].items() if family(name) != family(left_out) for s in row]
+        return sum(map(harms, seen)), -fmean(scores.gain for scores in seen)
+
+    return min(range(len(candidates)), key=rank)
+
+
+def mean_and_worst(gains: list[float]) -> str:
+    return f"{fmean(gains):+.1f} / {min(gains):+.1f}" if gains else ""
+
+
+def print_gains(title: str, by_set: BySet) -> None:
+    rows = list(zip(*by_set.values(), strict=True))
+    cells = [mean_and_worst([scores.gain for scores in row]) for row in rows]
+    print_row(title, *cells, sum(harms(scores) for row in rows for scores in row))
+
+
+def print_peers(data: Path) -> None:
+    """From the recorded runs of their authors' code."""
+    with (data / "reference" / "peers.csv").open() as file:
+        runs = [run for run in csv.DictReader(file) if run["accuracy"]]
+    plain = {
+        (run["set"], run["stream"]): float(run["accuracy"]) for run in runs if run["method"] == "zero-shot"
+    }
+    gains = defaultdict(lambda: defaultdict(list))
+    for run in runs:
+        if run["mode"] != "none":
+            gain = float(run["accuracy"]) - plain[run["set"], run["stream"]]
+            gains[f"{run['method']}, {run['mode']}"][run["stream"]].append(gain)
+    kinds = list(dict.fromkeys(kind for _, kind in ROWS))
+    print_header("Peer", *kinds)
+    for peer, by_kind in gains.items():
+        print_row(peer, *(mean_and_worst(by_kind[kind]) for kind in kinds))
+
+
+def main(data: Path, output: Path = Path("bench-results")) -> None:
+    runner = Runner(output)
+    print_peers(data)
+    print()
+    print_header("", *map(", ".join, ROWS), "Harms")
+    for title, by_set in zip(ABLATIONS, measure(data, runner, list(ABLATIONS.values())), strict=True):
+        print_gains(title, by_set)
+    candidates = measure(data, runner, CANDIDATES)
+    chosen = {name: best_without(name, candidates) for name in set_names(data)}
+    print_gains("Left out", {name: candidates[place][name] for name, place in chosen.items()})
+    print()
+    print_header("Left out", *WEIGHTS)
+    for name, place in chosen.items():
+        print_row(name, *CANDIDATES[place].values())
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))
