@@ -190,7 +190,7 @@ def test_an_unreadable_image_is_left_out_with_a_warning(bench, tmp_path):
         (["--call", "fit"], "choose from step"),
         (["--set", "nothing=1"], "has the option 'nothing'"),
         (["--set", "seed=1"], "has the option 'seed'"),
-        (["--set", "scp.lr=fast"], "the option lr cannot be"),
+        (["--method", "scp", "--set", "scp.lr=fast"], "the option lr cannot be"),
         (["--corrupt", "fog"], "NAME:SEVERITY"),
         (["imagenet-a"], "expected imagenet-adversarial/imagenet-a/<WordNet id"),
     ],
