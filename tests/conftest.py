@@ -1,4 +1,5 @@
 import os
+import uuid
 from pathlib import Path
 
 import hypothesis
@@ -6,6 +7,7 @@ import pytest
 from helpers import noise_image, write_tiny_model
 
 from sealegs import SealegsError, load_model
+from sealegs.cli import run
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, database=None
@@ -37,6 +39,30 @@ def photos(tmp_path):
         path.parent.mkdir(parents=True, exist_ok=True)
         noise_image(number).save(path)
     return folder
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(monkeypatch, tmp_path_factory):
+    """No test uses the user's own cache, or another test's."""
+    folder = tmp_path_factory.getbasetemp() / "caches" / uuid.uuid4().hex
+    monkeypatch.setenv("SEALEGS_CACHE", str(folder))
+    return folder
+
+
+@pytest.fixture
+def sealegs(capsys, monkeypatch, photos, model):
+    """Runs a command beside `photos`, on the tiny model unless another is named."""
+
+    def call(*arguments, status=0):
+        takes_model = arguments[0] not in ("methods", "cache") and "--model" not in arguments
+        model_arguments = ["--model", model.name, "--device", "cpu"] if takes_model else []
+        found = run([*map(str, arguments), *model_arguments])
+        captured = capsys.readouterr()
+        assert found == status, captured.err
+        return captured
+
+    monkeypatch.chdir(photos.parent)
+    return call
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,9 @@
 """A tiny random CLIP in open_clip's folder layout, and inputs for it."""
 
+import csv
+import io
 import json
+import sys
 
 import numpy as np
 import safetensors.torch
@@ -10,7 +13,9 @@ from sealegs import Embeddings
 from sealegs.model.tiny import tiny_network, tiny_settings
 
 CLASSES = ["forest", "river", "annual crop land", "highway"]
+NAMES = ",".join(CLASSES)
 DIMENSIONS = 16
+SEALEGS = [sys.executable, "-m", "sealegs"]
 
 
 def write_tiny_model(folder, seed=0, custom_text=False, vision=None, **text_settings):
@@ -28,6 +33,16 @@ def write_tiny_model(folder, seed=0, custom_text=False, vision=None, **text_sett
 def noise_image(seed, size=(40, 32)):
     coarse = np.random.default_rng(seed).integers(0, 256, (4, 5, 3), np.uint8)
     return Image.fromarray(coarse).resize(size, Image.Resampling.BILINEAR)
+
+
+def saved(image, kind="PNG", **settings):
+    file = io.BytesIO()
+    image.save(file, kind, **settings)
+    return file.getvalue()
+
+
+def rows(text):
+    return list(csv.DictReader(io.StringIO(text)))
 
 
 def vectors(count, seed=0):

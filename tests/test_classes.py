@@ -1,10 +1,14 @@
+import csv
+import io
+import json
+
 import pytest
 from helpers import CLASSES
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sealegs import Classifier, SealegsError
-from sealegs.inputs.classes import MAX_FILE_BYTES, as_classes, read_classes, split_classes
+from sealegs import Classifier, ClassSpec, SealegsError, read_classes
+from sealegs.inputs.classes import as_classes, split_names
 
 NAME_LISTS = st.lists(st.from_regex(r"[a-zé(]+([ ,/'-][a-z)]+)?", fullmatch=True), min_size=2, max_size=5)
 
@@ -24,22 +28,106 @@ def test_a_file_as_people_save_it_reads_as_a_clean_one(tmp_path_factory, names, 
 
 @given(NAME_LISTS, st.sampled_from([",", ", ", " , ", ",,"]))
 def test_names_between_commas(names, separator):
-    assert labels(split_classes(separator.join(f'"{n}"' if "," in n else n for n in names))) == names
+    assert (
+        labels(as_classes(split_names(separator.join(f'"{n}"' if "," in n else n for n in names)))) == names
+    )
 
 
 def test_an_unclosed_quote_is_refused():
     with pytest.raises(SealegsError, match="check its double quotes"):
-        split_classes('cake,pie,"tart,bun')
+        split_names('cake,pie,"tart,bun')
 
 
-@given(st.binary(max_size=40))
-def test_any_bytes_give_classes_or_a_message_that_names_the_file(tmp_path_factory, content):
-    path = tmp_path_factory.getbasetemp() / "classes.txt"
+RICH = (
+    ClassSpec("sea_ice"),
+    ClassSpec("water", ["river", "a lake, calm"]),
+    ClassSpec("road", background=True),
+)
+
+
+@given(
+    st.sampled_from(",;\t"),
+    st.sampled_from(["\n", "\r\n"]),
+    st.sampled_from(["", "\ufeff", "My list\n\n"]),
+    st.sampled_from(["label", " Class name ", "NAME"]),
+    st.sampled_from([csv.QUOTE_ALL, csv.QUOTE_MINIMAL]),
+    st.sampled_from([("", "yes"), ("FALSE", "TRUE"), ("0", "x")]),
+    st.permutations(range(4)),
+)
+def test_a_sheet_as_people_save_it(tmp_path_factory, delimiter, ending, start, name, quoting, marks, order):
+    table = [
+        ["id", name, "Wordings", "background"],
+        ["0", "sea_ice ", "", marks[0]],
+        [""] * 4,
+        ["1", "water", "river | a_lake, calm", marks[0]],
+        ["2", " road", "", marks[1]],
+    ]
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=delimiter, lineterminator=ending, quoting=quoting)
+    writer.writerows([row[column] for column in order] for row in table)
+    (path := tmp_path_factory.getbasetemp() / "c.CSV").write_bytes((start + text.getvalue()).encode())
+    assert read_classes(path) == RICH
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("c.csv", 'label,wording,background\nsea_ice\nwater,river\nroad,,y\nwater,"a lake, calm" \n'),
+        ("c.json", '["sea_ice", {"label": "water", "wordings": W}, {"label": "road", "background": true}]'),
+        ("c.json", '{"sea_ice": null, "water": W, "road": {"background": true}}'),
+    ],
+)
+def test_wordings_and_background_classes_in_other_forms(tmp_path, name, content):
+    (tmp_path / name).write_text(content.replace("W", json.dumps(RICH[1].wordings)))
+    assert read_classes(tmp_path / name) == RICH
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("c.csv", "cat\ndog\n"),
+        ("c.csv", "cat, dog,\n"),
+        ("c.csv", "classes\ncat\ndog"),
+        ("c.csv", "label,name\n0,cat\n1,dog"),
+        ("c.csv", ",label\n0,cat\n1,dog"),
+        ("c.json", '{"classes": ["cat", "dog"]}'),
+        ("c.json", '{"1": "dog", "0": "cat"}'),
+        ("c.json", '{"dog": 1, "cat": 0}'),
+        ("c.json", '[{"id": 7, "name": "cat"}, "dog"]'),
+    ],
+)
+def test_plain_lists_in_other_forms(tmp_path, name, content):
+    (tmp_path / name).write_text(content)
+    assert read_classes(tmp_path / name) == as_classes(["cat", "dog"])
+
+
+def test_a_column_that_is_not_used_is_named(tmp_path):
+    (tmp_path / "c.csv").write_text("label,backgroud\ncat,\ndog,yes")
+    with pytest.warns(UserWarning, match="ignoring 'backgroud'"):
+        read_classes(tmp_path / "c.csv")
+
+
+JSON_VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.text("ab0 ", max_size=2),
+    lambda inner: st.lists(inner) | st.dictionaries(st.sampled_from(["label", "wordings", "0", "a"]), inner),
+    max_leaves=6,
+)
+
+
+@pytest.mark.filterwarnings("ignore:a class file has")
+@pytest.mark.parametrize("suffix", ["txt", "csv", "json"])
+@given(
+    st.binary(max_size=40)
+    | st.lists(st.sampled_from(["label", "wordings", "a", *',;"\n '])).map("".join).map(str.encode)
+    | JSON_VALUES.map(json.dumps).map(str.encode)
+)
+def test_any_bytes_give_classes_or_a_message_that_names_the_file(tmp_path_factory, suffix, content):
+    path = tmp_path_factory.getbasetemp() / f"classes.{suffix}"
     path.write_bytes(content)
     try:
         outcome = len(read_classes(path)) >= 2
     except SealegsError as error:
-        outcome = "classes.txt" in str(error)
+        outcome = path.name in str(error)
     assert outcome
 
 
@@ -49,11 +137,27 @@ def test_any_bytes_give_classes_or_a_message_that_names_the_file(tmp_path_factor
         ("c.txt", "café\ntea".encode("cp1252"), "must be UTF-8"),
         ("c.txt", "cat\ndog".encode("utf-16"), "must be UTF-8"),
         ("c.txt", "cat\ndog".encode("utf-16-le"), "must be UTF-8"),
-        ("c.txt", b"cat,dog", "one class name a line: at least two classes"),
-        ("c.txt", b"a\n" * (MAX_FILE_BYTES // 2 + 1), "over the limit of 4 MiB"),
-        ("c.csv", b"name\ncat\ndog", "not .csv"),
+        ("c.txt", b"cat,dog", "all on one line"),
+        ("c.txt", b"a\n" * (2**21 + 1), "over the limit of 4 MiB"),
+        ("c.txt", b"a\n" * 50_001, "over the limit of 50,000"),
+        ("c.yaml", b"- cat\n- dog", "plain text, CSV or JSON"),
+        ("c.csv", b"cat,kitten\ndog,puppy", "put a header"),
+        ("c.csv", b"Animal\ncat\ndog", "'Animal' could be a class or a heading"),
+        ("c.csv", b"scene_type\ncat\ndog", "could be a class or a heading"),
+        ("c.csv", b"label,name\ncat,Tom\ndog,Rex", "call just one of them `label`"),
+        ("c.csv", b"label\ncat\ncrane, bird", "line 3 has more cells"),
+        ("c.csv", b"label,background\ncat,maybe\ndog,", "line 2: background must be yes or no"),
+        ("c.csv", b"label,wordings\ncat,\n,puppy", "line 3: a class name is empty"),
+        ("c.csv", b'label\n"cat\ndog', "double quotes"),
+        ("c.csv", b"label,background\ncat,yes\ndog,yes", "every class is a background"),
+        ("c.json", b'["cat", "dog",]', "not JSON"),
+        ("c.json", b"[" * 10**5, "not JSON"),
+        ("c.json", b'{"cat": "a", "dog": "b", "cat": "c"}', "'cat' is there twice"),
+        ("c.json", b'{"classes": ["cat", "dog"], "about": "pets"}', "could be a class or the list"),
+        ("c.json", b'{"cat": [1], "dog": []}', "class 1: wordings must be text"),
+        ("c.json", b'["cat", 3]', "class 2: a class name must be text"),
     ],
-    ids=range(6),
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_file_that_could_be_misread_is_refused(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)

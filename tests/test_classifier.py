@@ -88,7 +88,7 @@ def test_overlapping_steps_do_not_jam_the_queue(scp):
 
 
 def test_fit_warns_of_unreadable_images(scp):
-    with pytest.warns(UserWarning, match="1 of 2 images could not be read; the first: No such file"):
+    with pytest.warns(UserWarning, match="1 of 2 images could not be read; first: No such file"):
         scp().fit(["missing.png", noise_image(0)])
 
 
@@ -99,7 +99,7 @@ def test_fit_keeps_no_graph(scp):
 
 
 def test_inputs_that_share_a_path_are_shuffled_too():
-    order = learning_order(["video.mp4"] * 20, seed=0)
+    order = learning_order(lambda: ["video.mp4"] * 20, seed=0).tolist()
     assert order != sorted(order) == list(range(20))
 
 

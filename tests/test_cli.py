@@ -1,41 +1,15 @@
-import csv
-import io
 import os
 import subprocess
-import sys
 
 import pyarrow.parquet as pq
 import pytest
-from helpers import CLASSES, noise_image
+from helpers import CLASSES, NAMES, SEALEGS, noise_image, rows
 
 from sealegs import Classifier, Folder
-from sealegs.cli import run
 from sealegs.methods.scp import SCPOptions
 
-NAMES = ",".join(CLASSES)
 SMALL_BATCHES = ["--set", "batch_size=5"]
 SCP = ["--method", "scp", "--set", "alpha=9"]
-SEALEGS = [sys.executable, "-m", "sealegs"]
-
-
-@pytest.fixture
-def sealegs(capsys, monkeypatch, photos, model):
-    """Runs a command beside `photos`, on the tiny model unless another is named."""
-
-    def call(*arguments, status=0):
-        takes_model = arguments[0] != "methods" and "--model" not in arguments
-        model_arguments = ["--model", model.name, "--device", "cpu"] if takes_model else []
-        found = run([*map(str, arguments), *model_arguments])
-        captured = capsys.readouterr()
-        assert found == status, captured.err
-        return captured
-
-    monkeypatch.chdir(photos.parent)
-    return call
-
-
-def rows(text):
-    return list(csv.DictReader(io.StringIO(text)))
 
 
 def assert_table_equals(text, result):
@@ -128,9 +102,23 @@ def test_duplicate_classes_warn_in_one_line(sealegs):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("classify missing --classes a,b", "no such folder: missing"),
+        ("classify missing --classes a,b", "no such folder or file: missing"),
         ("classify empty --classes a,b", "no images in the folder empty"),
-        ("classify photos/00.png --classes a,b", "must be a folder of images or a .parquet file"),
+        ("classify kept.csv --classes a,b", "must be a folder, an image, or a .txt"),
+        ("classify photos e.parquet --classes a,b", "either images or embedding files"),
+        ("classify photos --classes a,b --min-confidence 60", "from 0 to 1"),
+        ("classify photos --classes a,b --no-cache --cache c", "not both"),
+        ("classify photos --classes a,b --cache kept.csv", "cannot use the cache in kept.csv"),
+        ("classify photos --classes a,b -o e.parquet", "holds images or embeddings"),
+        ("classify photos --classes a,b -o photo.csv", "must be a .csv or"),
+        ("classify photos --classes a,b --report kept.csv", "must be a .html file"),
+        ("classify photos --classes a,b --truth kept.csv -o kept.csv", "is also an input"),
+        ("classify photos --classes a,b --truth kept.csv", "whose header has `path` and `label`"),
+        ("classify photos --classes a,b --copy-into unreadable", "is already there"),
+        ("classify photos --classes a,b --copy-into photos/sorted", "inside the source"),
+        ("classify photos --classes a,b --copy-into empty -o empty/x.csv", "one is inside the other"),
+        ("classify e.parquet --classes a,b --link-into new", "need the images"),
+        ("embed e.parquet -o e.parquet", "is also an input"),
         ("classify unreadable --classes a,b -o kept.csv", "no image could be read"),
         ("classify photos", "name the classes"),
         ("classify photos --classes a", "at least two classes"),
@@ -150,7 +138,7 @@ def test_duplicate_classes_warn_in_one_line(sealegs):
         ("classify photos --classes a,b --model empty", "cannot get the weights"),
         ("classify e.parquet --classes a,b --model other", "e.parquet was made by the model"),
         ("classify junk.parquet --classes a,b", "cannot read junk.parquet as a Parquet file"),
-        ("classify missing.parquet --classes a,b", "No such file"),
+        ("classify missing.parquet --classes a,b", "no such folder or file"),
         ("classify photos --load-state s --model other", "the state file s was made by the model"),
         ("classify photos --load-state s --classes a,b", "saved with other classes"),
         ("classify photos --load-state s --method zero-shot", "saved with the method keel"),
@@ -159,7 +147,7 @@ def test_duplicate_classes_warn_in_one_line(sealegs):
         ("classify photos --load-state missing", "no such state file"),
         ("classify photos --classes a,b --frozen", "--frozen needs --load-state"),
         ("classify photos --classes a,b -o missing/out.csv", "no such folder"),
-        ("classify photos --classes a,b -o photos/00.png", "must be a .csv file"),
+        ("classify photos --classes a,b -o photos/00.png", "must be a .csv or .jsonl or .parquet file"),
         ("classify photos --classes a,b -o loop.csv", "not a regular file"),
         ("classify photos --classes a,b --set templates=\udcff{}", "cannot be printed"),
         ("classify photos --classes a,b -o empty", "not a regular file"),
@@ -187,6 +175,7 @@ def test_bad_input_gets_one_line_and_changes_no_file(
         "other": other_model_folder,
         "link.csv": "classes.txt",
         "loop.csv": "loop.csv",
+        "photo.csv": "photos/00.png",
         "source.csv": "e.parquet",
     }.items():
         (tmp_path / link).symlink_to(target)
@@ -232,7 +221,7 @@ def test_a_terminal_gets_a_progress_bar(sealegs, monkeypatch):
     assert all(part in shown for part in ("Encoding", "Learning", "12/12"))
 
 
-@pytest.mark.parametrize("command", [[], ["classify"], ["embed"], ["methods"], ["demo"]])
+@pytest.mark.parametrize("command", [[], ["classify"], ["embed"], ["cache"], ["methods"], ["demo"]])
 def test_help_does_not_import_torch(command):
     environment = {**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}
     done = subprocess.run(
@@ -244,7 +233,8 @@ def test_help_does_not_import_torch(command):
     assert "torch" not in imported
 
 
-def test_the_demo_scores_the_packaged_sample(sealegs):
+def test_the_demo_scores_the_packaged_sample(sealegs, tmp_path):
     output = sealegs("demo").out
+    assert "Did it help?" in (tmp_path / "sealegs-demo.html").read_text()
     assert "Fashion-MNIST" in output
     assert output.count("of 300)") == 3

@@ -1,27 +1,24 @@
 import io
 import os
 import struct
+import sys
+import tracemalloc
+import zlib
 
 import numpy as np
 import pytest
-from helpers import CLASSES, noise_image
+from helpers import CLASSES, noise_image, saved
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import ExifTags, Image, ImageOps
 
-from sealegs import Classifier, Folder, SealegsError
+from sealegs import Classifier
 from sealegs.inputs.decode import decode
 
 
 @pytest.fixture(scope="module")
 def classifier(model):
     return Classifier(CLASSES, "zero-shot", model)
-
-
-def saved(image, kind="PNG", **settings):
-    file = io.BytesIO()
-    image.save(file, kind, **settings)
-    return file.getvalue()
 
 
 @pytest.mark.parametrize("kind", ["PNG", "JPEG", "TIFF"])
@@ -86,38 +83,54 @@ def test_a_damaged_file_gives_a_label_or_an_error(classifier, kind, place, value
     assert (result.labels[0] is None) != (result.errors[0] is None)
 
 
-def test_a_folder_lists_images_in_order_and_counts_the_rest(classifier, tmp_path):
-    for name in [
-        "b.PNG",
-        "a/z.png",
-        "a b/é.png",
-        "._b.png",
-        ".cache/x.png",
-        "notes.txt",
-        os.fsdecode(b"\xff.png"),
-    ]:
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_bytes(saved(noise_image(0)))
-    folder = Folder(tmp_path)
-    result = classifier.predict(folder)
-    assert result.paths == ["a b/é.png", "a/z.png", "b.PNG", "\\xff.png"]
-    assert not any(result.errors)
-    assert folder.skipped == 3
+def test_cmyk_with_a_damaged_profile_is_still_read():
+    content = saved(Image.new("CMYK", (8, 8), (0, 255, 255, 0)), "TIFF", icc_profile=b"not a profile")
+    assert decode(content).getpixel((0, 0)) == (255, 0, 0)
 
 
-def test_links_are_followed_and_odd_entries_cost_a_row(classifier, tmp_path, photos):
-    folder = tmp_path / "links"
-    folder.mkdir()
-    (folder / "linked").symlink_to(photos / "b")
-    (folder / "loop").symlink_to(folder)
-    (folder / "dangling.jpg").symlink_to("nowhere")
-    os.mkfifo(folder / "pipe.jpg")
-    result = classifier.predict(Folder(folder))
-    assert result.paths == ["dangling.jpg", *(f"linked/c/{n:02}.png" for n in (2, 5, 8, 11)), "pipe.jpg"]
-    assert [bool(error) for error in result.errors] == [True, False, False, False, False, True]
+def test_heic_is_read_upright_or_its_row_says_how(classifier, monkeypatch):
+    pytest.importorskip("pillow_heif").register_heif_opener()
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    content = saved(noise_image(0, (80, 64)), "HEIF", exif=exif.tobytes(), quality=95)
+    upright = np.asarray(noise_image(0, (80, 64)).rotate(-90, expand=True), int)
+    assert abs(np.asarray(decode(content)) - upright).mean() < 5
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    assert "pip install pillow-heif" in classifier.predict([content]).errors[0]
 
 
-def test_a_folder_with_no_images_is_refused(tmp_path):
-    (tmp_path / "notes.txt").touch()
-    with pytest.raises(SealegsError, match=r"no images in the folder .*\(1 hidden or other"):
-        Folder(tmp_path)
+def png_header(width, height):
+    """With too few pixels behind it, so that any attempt to decode it fails in another way."""
+    content = bytearray(saved(Image.new("1", (8, 8))))
+    content[16:24] = struct.pack(">II", width, height)
+    content[29:33] = struct.pack(">I", zlib.crc32(content[12:29]))
+    return bytes(content)
+
+
+def test_the_pixel_limit_is_ours_and_pillows_is_put_back(classifier):
+    before = Image.MAX_IMAGE_PIXELS
+    over, phone = classifier.predict([png_header(25_001, 10_000), png_header(16_320, 12_240)]).errors
+    assert "over the limit of 250 million pixels" in over
+    assert "truncated" in phone
+    assert before == Image.MAX_IMAGE_PIXELS
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "size", "cause"),
+    [
+        ("x.png", b"", 2**30 + 1, "over the limit of 1 GiB"),
+        ("x.png", png_header(50_000, 50_000), 2**30, "250 million pixels"),
+        ("x.png", b"junk", 2**30, "not an image"),
+        ("x.NEF", saved(noise_image(0), "TIFF"), 9999, ".nef files are not read"),
+    ],
+    ids=range(4),
+)
+def test_a_file_is_refused_without_being_read_whole(classifier, tmp_path, name, start, size, cause):
+    (path := tmp_path / name).write_bytes(start)
+    os.truncate(path, size)
+    tracemalloc.start()
+    [error] = classifier.predict([path]).errors
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert cause in error
+    assert peak < 10**7

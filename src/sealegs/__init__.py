@@ -8,10 +8,13 @@ if TYPE_CHECKING:
     from sealegs.classifier import Classifier
     from sealegs.contract import ContractError, check_method
     from sealegs.errors import SealegsError
+    from sealegs.inputs.cache import Cache
+    from sealegs.inputs.class_files import read_classes
     from sealegs.inputs.classes import ClassSpec
     from sealegs.inputs.embedding_file import EmbeddingFile
     from sealegs.inputs.embeddings import Embeddings
     from sealegs.inputs.folder import Folder
+    from sealegs.inputs.opening import open_source
     from sealegs.methods.parts.method import LearningMethod, Method
     from sealegs.methods.parts.options import EnsembleOptions, Options
     from sealegs.methods.parts.prompt import LearnablePrompt
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Batch",
+    "Cache",
     "ClassSpec",
     "Classifier",
     "ContractError",
@@ -36,11 +40,14 @@ __all__ = [
     "SealegsError",
     "check_method",
     "load_model",
+    "open_source",
+    "read_classes",
 ]
 
 # Names load on first use, so that `sealegs --help` does not wait for torch.
 _MODULE_OF = {
     "Batch": "batch",
+    "Cache": "inputs.cache",
     "ClassSpec": "inputs.classes",
     "Classifier": "classifier",
     "ContractError": "contract",
@@ -57,6 +64,8 @@ _MODULE_OF = {
     "SealegsError": "errors",
     "check_method": "contract",
     "load_model": "model.loading",
+    "open_source": "inputs.opening",
+    "read_classes": "inputs.class_files",
 }
 
 

@@ -26,8 +26,8 @@ class Feature:
     """From stacked prepared images to one row an image."""
 
     recipe: str | None = None
-    """Words that settle the result, given the model and the image. The benchmark stores such a feature,
-    and shares it between all methods that give the same words. Without them it is made anew each run."""
+    """Words that settle the result, given the model and the image. The cache and the benchmark store such
+    a feature, for all methods that give the same words. Without them it is made anew each run."""
 
     width: int | None = None
     """Given if each row is a unit vector of this length. Stored embeddings can then carry the feature."""

@@ -1,10 +1,8 @@
 """The front door."""
 
 import os
-import tempfile
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self, TypeAlias
@@ -13,11 +11,11 @@ import torch
 
 from sealegs.errors import SealegsError
 from sealegs.inputs.classes import ClassSpec, as_classes
-from sealegs.inputs.decode import ImageLike
 from sealegs.inputs.images import Images
-from sealegs.inputs.rows import Rows, regroup
+from sealegs.inputs.item import ImageLike
+from sealegs.inputs.rows import Rows, in_growing_runs, regroup
 from sealegs.inputs.source import Source
-from sealegs.inputs.spool import Spool
+from sealegs.inputs.spool import spooled
 from sealegs.labeller import Labeller
 from sealegs.learner import Learner
 from sealegs.methods import DEFAULT_METHOD, MethodChoice, find_method, is_outside, name_of
@@ -36,9 +34,9 @@ Inputs: TypeAlias = Iterable[ImageLike] | Source
 class Classifier:
     """Labels images from class names, and adapts to the images that it is shown.
 
-    `images` is any iterable of paths, bytes, PIL images or uint8 arrays, or an `Embeddings`, a `Folder`
-    or an `EmbeddingFile`. `method` is a built-in name, "module:Class" or a `Method` subclass. Further
-    keywords are the method's options, which `sealegs methods` lists.
+    `images` is any iterable of paths, bytes, PIL images or uint8 arrays, or `Embeddings`, a `Folder` or
+    what `open_source` gives. `method` is a built-in name, "module:Class" or a `Method` subclass.
+    Further keywords are the method's options, which `sealegs methods` lists.
     """
 
     def __init__(
@@ -88,11 +86,11 @@ class Classifier:
         """Learn from a finite set, on top of what is already learned. Unreadable images cause a warning."""
         source = _as_source(images)
         if self._learner:
-            with self._spool(source, progress) as spool:
+            with spooled(self._read(source, progress, "Encoding")) as spool:
                 self._learner.fit(spool, self.seed, progress)
-            if failures := [error for error in spool.errors if error]:
+            if spool.failed:
                 warnings.warn(
-                    f"{len(failures)} of {len(spool)} images could not be read; the first: {failures[0]}",
+                    f"{spool.failed} of {spool.size} images could not be read; first: {spool.first_error}",
                     stacklevel=2,
                 )
         return self
@@ -118,26 +116,28 @@ class Classifier:
         if self._learner is None:
             yield from self.iter_predict(images, progress=progress)
             return
-        with self._spool(_as_source(images), progress) as spool:
+        with spooled(self._read(_as_source(images), progress, "Encoding")) as spool:
             self._learner.fit(spool, self.seed, progress)
-            yield from self._label(reporting(spool.in_input_order(), progress, "Labelling", len(spool)))
+            yield from self._label(reporting(spool.in_input_order(), progress, "Labelling", spool.size))
 
     def iter_step(
         self, images: Inputs, *, flush: bool = False, resume: bool = False, progress: Progress | None = None
     ) -> Iterator[Result]:
         """`step` in pieces, one for each batch. With `resume`, these are the rest of an earlier call."""
         source = _as_source(images)
-        runs = self._read(source, progress, "Labelling")
         if self._learner is None:
-            yield from self._label(runs)
+            yield from self.iter_predict(source, progress=progress)
             return
+        runs = self._read(source, progress, "Labelling")
         if not resume:
             self._learner.announce(source.size if flush else None)
         yield from self._learner.follow(runs, self._labeller, flush=flush)
 
     def iter_predict(self, images: Inputs, *, progress: Progress | None = None) -> Iterator[Result]:
         """`predict` in pieces."""
-        return self._label(self._read(_as_source(images), progress, "Labelling"))
+        source = _as_source(images)
+        runs = self._read(source, progress, "Labelling")
+        return self._label(runs if source.live else in_growing_runs(runs))
 
     @own_torch_modes()
     def reset(self) -> None:
@@ -195,11 +195,6 @@ class Classifier:
 
     def _read(self, source: Source, progress: Progress | None, stage: str) -> Iterator[Rows]:
         return reporting(source.read(self.model, self.method.features()), progress, stage, source.size)
-
-    @contextmanager
-    def _spool(self, source: Source, progress: Progress | None) -> Iterator[Spool]:
-        with tempfile.TemporaryFile() as file:
-            yield Spool(self._read(source, progress, "Encoding"), file)
 
 
 def _method_for(saved: Description, given: MethodChoice | None, path: object) -> MethodChoice:

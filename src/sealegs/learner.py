@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 from sealegs.batch import Batch
@@ -82,7 +84,7 @@ class _Passes:
     """A spool's batches in learning order, read from disk each time that they are gone through."""
 
     spool: Spool
-    order: list[int]
+    order: NDArray[np.intp]
     method: LearningMethod[Any]
     progress: Progress | None
 

@@ -1,10 +1,12 @@
 """What a classifier returns."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
+
+from sealegs.errors import SealegsError
 
 
 @dataclass(frozen=True, eq=False)
@@ -12,7 +14,7 @@ class Result:
     """One row an input, in input order.
 
     A failed row has an error, no label, index -1 and probabilities of zero. A row that is withheld,
-    because a background class is nearest, has no label and index -1, and keeps its probabilities.
+    for a background class or a low confidence, has no label and index -1, and keeps its probabilities.
     """
 
     paths: list[str | None]
@@ -41,6 +43,14 @@ class Result:
         """Each row's highest probability."""
         highest: NDArray[np.float32] = self.probabilities.max(axis=1)
         return highest
+
+    def withhold_below(self, confidence: float) -> "Result":
+        """The same rows, with no label where the confidence is lower."""
+        if not 0 <= confidence <= 1:
+            raise SealegsError(f"a confidence is a number from 0 to 1, not {confidence}")
+        unsure = self.confidences < confidence
+        labels = [None if low else label for label, low in zip(self.labels, unsure, strict=True)]
+        return replace(self, labels=labels, indices=np.where(unsure, -1, self.indices))
 
     def __len__(self) -> int:
         return len(self.labels)

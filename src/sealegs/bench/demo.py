@@ -6,11 +6,15 @@ from importlib.resources import files
 import numpy as np
 from numpy.typing import NDArray
 
+from sealegs.bench.truth import judge
 from sealegs.classifier import Classifier
 from sealegs.inputs.embeddings import Embeddings
 from sealegs.inputs.images import Images
 from sealegs.inputs.rows import Rows
 from sealegs.model.clip import Model
+from sealegs.outputs.report import Report
+from sealegs.outputs.summary import ReadSummary
+from sealegs.outputs.tally import Tally
 from sealegs.progress import Progress, reporting
 
 CREDIT = "Fashion-MNIST (Zalando Research, MIT licence)"
@@ -40,17 +44,18 @@ def load_sample() -> Sample:
         return Sample(arrays["images"], arrays["labels"])
 
 
-def score_demo(sample: Sample, model: Model, method: str, progress: Progress | None = None) -> dict[str, int]:
-    """How many images each contender labels rightly. They share one pass of the image encoder."""
+def run_demo(sample: Sample, model: Model, method: str, progress: Progress) -> tuple[dict[str, int], Report]:
+    """How many images each contender labels rightly, and the last one's report. They share one encoding."""
     contenders = {
         "zero-shot, one prompt": Classifier(CLASSES, "zero-shot", model, templates=1),
         "zero-shot, 10 templates": Classifier(CLASSES, "zero-shot", model, templates=10),
-        f"adapted by {method}": Classifier(CLASSES, method, model),
+        f"adapted by {method}": (adapted := Classifier(CLASSES, method, model)),
     }
-    runs = Images(sample.images).read(model, model.embedding_features)
+    files, tally = ReadSummary(source := Images(sample.images)), Tally(adapted.classes)
+    runs = files.counting(source.read(model, model.embedding_features))
     rows = Rows.join(list(reporting(runs, progress, "Encoding", len(sample.images))))
-    embeddings = Embeddings(rows.batch.embeddings)
-    return {
-        name: int(np.sum(classifier.fit_predict(embeddings).indices == sample.labels))
-        for name, classifier in contenders.items()
-    }
+    results = {name: each.fit_predict(Embeddings(rows.batch.embeddings)) for name, each in contenders.items()}
+    tally.add([*results.values()][-1])
+    verdict = judge(dict(enumerate(sample.labels.tolist())), tally, method)
+    scores = {name: int(np.sum(result.indices == sample.labels)) for name, result in results.items()}
+    return scores, Report(CREDIT, f"{method} on {model.name}", source, files, tally, verdict)

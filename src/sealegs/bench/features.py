@@ -20,7 +20,8 @@ from sealegs.bench.sets import LabelledSet
 from sealegs.bench.streams import Indices, Stream
 from sealegs.errors import SealegsError, brief
 from sealegs.inputs.embedding_file import EmbeddingFile
-from sealegs.inputs.images import encode_images
+from sealegs.inputs.encoding import encode_images
+from sealegs.inputs.item import Item
 from sealegs.inputs.rows import Rows
 from sealegs.inputs.source import Source
 from sealegs.model.clip import Model
@@ -143,7 +144,7 @@ class StreamSource(Source):
                 return replace(feature, prepare=lambda im: feature.prepare(corruption.apply(im, self._seed)))
 
             features = {name: corrupting(feature) for name, feature in features.items()}
-        return encode_images(((None, file) for file in files), model, features)
+        return encode_images((Item(None, file) for file in files), model, features)
 
     def _key(self, model: Model, feature: Feature, part: LabelledSet, file: Path) -> bytes:
         corruption = (str(part.corruption), self._seed) if part.corruption else None

@@ -18,6 +18,14 @@ def accuracy(hits: Hits) -> float:
     return 100 * float(hits.mean())
 
 
+def accuracy_interval(hits: Hits) -> tuple[float, float]:
+    """Wilson's 95% interval."""
+    right, count = int(hits.sum()), len(hits)
+    centre = (right + _Z_95**2 / 2) / (count + _Z_95**2)
+    half = _Z_95 * math.sqrt(right * (count - right) / count + _Z_95**2 / 4) / (count + _Z_95**2)
+    return 100 * max(0, centre - half), 100 * min(1, centre + half)
+
+
 def class_mean(hits: Hits, labels: NDArray[np.int64]) -> float:
     """The mean of each class's accuracy, over the classes that occur."""
     counts = np.bincount(labels)

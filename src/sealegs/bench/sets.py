@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from sealegs.bench.corruptions import Corruption
 from sealegs.errors import SealegsError, quoted
-from sealegs.inputs.classes import as_classes, read_classes
+from sealegs.inputs.class_files import read_classes
+from sealegs.inputs.classes import as_classes
 from sealegs.inputs.embedding_file import EmbeddingFile
 from sealegs.inputs.folder import Folder
 from sealegs.model.imagenet import imagenet_names

@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 
 from sealegs.cli.bench import bench
+from sealegs.cli.cache import cache
 from sealegs.cli.check import check
 from sealegs.cli.classify import classify
 from sealegs.cli.demo import demo
@@ -21,7 +22,7 @@ from sealegs.cli.terminal import say
 from sealegs.errors import SealegsError, brief
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown")
-for command in (classify, embed, methods, check, demo):
+for command in (classify, embed, cache, methods, check, demo):
     app.command()(command)
 app.add_typer(bench, name="bench")
 

@@ -1,6 +1,5 @@
-"""Arguments that several commands take, and checks on them."""
+"""Arguments that several commands take."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,7 +7,6 @@ import typer
 
 from sealegs.errors import SealegsError
 from sealegs.model.backbones import BACKBONES, DEFAULT_MODEL
-from sealegs.outputs.atomic import check_writable
 
 if TYPE_CHECKING:
     from sealegs.inputs.source import Source
@@ -25,24 +23,33 @@ ModelOption = Annotated[
 DeviceOption = Annotated[
     str, typer.Option("--device", metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.")
 ]
+SourcesArgument = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="SOURCE...",
+        help="Folders, images, .txt lists of paths (- is standard input), .zip, .tar or .parquet files.",
+    ),
+]
+ImageColumnOption = Annotated[
+    str | None, typer.Option("--image-column", metavar="NAME", help="If a Parquet source has several.")
+]
+CacheOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--cache", metavar="FOLDER", help="Where embeddings are kept.", show_default="see `sealegs cache`"
+    ),
+]
+NoCacheOption = Annotated[
+    bool, typer.Option("--no-cache", metavar="", help="Encode every image, and keep nothing.")
+]
 
 
-def open_source(name: str) -> "Source":
-    from sealegs.inputs.embedding_file import EmbeddingFile
-    from sealegs.inputs.folder import Folder
+def open_sources(names: list[str], image_column: str | None, cache: Path | None, no_cache: bool) -> "Source":
+    from sealegs.cli.terminal import show_status
+    from sealegs.inputs.cache import Cache
+    from sealegs.inputs.opening import open_source
 
-    path = Path(name)
-    if path.suffix.lower() == ".parquet" and not path.is_dir():
-        return EmbeddingFile(path)
-    if path.is_file():
-        raise SealegsError(f"the source {path} must be a folder of images or a .parquet file of embeddings")
-    return Folder(name)
-
-
-def check_output(path: Path, suffix: str, inputs: Iterable[Path | None] = ()) -> None:
-    """Find out now, not after the work, that an output cannot or must not be written."""
-    check_writable(path)
-    if path.suffix.lower() != suffix:
-        raise SealegsError(f"the output {path} must be a {suffix} file")
-    if path.exists() and any(given and given.exists() and path.samefile(given) for given in inputs):
-        raise SealegsError(f"the output {path} is also an input")
+    if cache and no_cache:
+        raise SealegsError("give --cache or --no-cache, not both")
+    with show_status("Listing the images"):
+        return open_source(*names, cache=None if no_cache else Cache(cache), image_column=image_column)

@@ -1,33 +1,71 @@
 """`sealegs classify`"""
 
-import sys
-from contextlib import nullcontext
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sealegs.cli.arguments import DeviceOption, ModelOption, check_output, open_source
-from sealegs.cli.request import Request, check_replaceable_state, parse_classes, parse_settings
-from sealegs.cli.terminal import say, show_progress, show_status
+from sealegs.cli.arguments import (
+    CacheOption,
+    DeviceOption,
+    ImageColumnOption,
+    ModelOption,
+    NoCacheOption,
+    SourcesArgument,
+    open_sources,
+)
+from sealegs.cli.request import Request, parse_classes, parse_settings
+from sealegs.cli.terminal import show_status
 from sealegs.errors import SealegsError
 from sealegs.methods import DEFAULT_METHOD, method_names
-from sealegs.outputs.atomic import write_atomically
+from sealegs.progress import Progress
+
+if TYPE_CHECKING:
+    from sealegs.result import Result
 
 
 def classify(
-    source: Annotated[
-        str, typer.Argument(metavar="SOURCE", help="A folder of images, or a .parquet file of embeddings.")
-    ],
+    sources: SourcesArgument,
     classes: Annotated[
         str | None, typer.Option(metavar="NAMES", help='Class names between commas: "forest,river".')
     ] = None,
     classes_file: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A text file with one class name a line.")
+        Path | None, typer.Option(metavar="FILE", help="Text with one class name a line, or CSV or JSON.")
     ] = None,
+    background: Annotated[
+        str | None, typer.Option(metavar="NAMES", help="Further classes, whose images get no label.")
+    ] = None,
+    min_confidence: Annotated[
+        float, typer.Option(metavar="P", help="Withhold a label whose confidence is lower, from 0 to 1.")
+    ] = 0,
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", metavar="OUT.csv", help="The table.", show_default="standard output"),
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="The table: .csv, .jsonl or .parquet.",
+            show_default="standard output",
+        ),
+    ] = None,
+    top_k: Annotated[
+        int, typer.Option(metavar="K", min=0, help="Add the K likeliest classes to the table.")
+    ] = 0,
+    report: Annotated[
+        Path | None, typer.Option(metavar="OUT.html", help="Write a page with thumbnails.")
+    ] = None,
+    link_into: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Make class folders of links to the images.")
+    ] = None,
+    copy_into: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Make class folders of copies of the images.")
+    ] = None,
+    truth: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="PATH", help="Score against true labels for some images: a CSV, or class folders."
+        ),
     ] = None,
     method: Annotated[
         str | None,
@@ -62,49 +100,46 @@ def classify(
         int | None, typer.Option(metavar="N", help="Sets the order of learning.", show_default="0")
     ] = None,
     device: DeviceOption = "auto",
+    image_column: ImageColumnOption = None,
+    cache: CacheOption = None,
+    no_cache: NoCacheOption = False,
 ) -> None:
     """Learn from a set of images with no labels, then label them."""
     if frozen and (online or load_state is None):
         raise SealegsError("--frozen needs --load-state, and cannot go with --online")
-    request = Request(
-        parse_classes(classes, classes_file), method, parse_settings(settings or []), model, seed
-    )
-    if request.classes is None and load_state is None:
+    if link_into and copy_into:
+        raise SealegsError("give --link-into or --copy-into, not both")
+    specs = parse_classes(classes, classes_file, background)
+    request = Request(specs, method, parse_settings(settings or []), model, seed)
+    if specs is None and load_state is None:
         raise SealegsError('name the classes with --classes "forest,river" or --classes-file FILE')
-    if output:
-        check_output(output, ".csv", [Path(source), classes_file, load_state])
-    if save_state:
-        check_replaceable_state(save_state, output)
 
-    from sealegs.outputs.summary import LabelSummary, ReadSummary
-    from sealegs.outputs.table import write_table
+    from sealegs.cli.delivery import Delivery
+    from sealegs.outputs.summary import ReadSummary
 
-    images = open_source(source)
-    files = ReadSummary(images)
+    source = open_sources(sources, image_column, cache, no_cache)
+    delivery = Delivery(
+        names=sources,
+        source=source,
+        table=output,
+        top_k=top_k,
+        min_confidence=min_confidence,
+        report=report,
+        tree=link_into or copy_into,
+        link=link_into is not None,
+        truth=truth,
+        state=save_state,
+    )
+    delivery.check([classes_file, load_state])
+    files = ReadSummary(source)
     with show_status("Loading the model and encoding the classes"):
         classifier = request.resume(load_state, device) if load_state else request.start(device)
-    labels = LabelSummary(spec.label for spec in classifier.classes if not spec.background)
-    dropped_before = classifier.dropped_updates
-    with (
-        write_atomically(output) if output else nullcontext(sys.stdout.buffer) as file,
-        # A bar would draw over a table that is going to the same terminal.
-        show_progress(bar=bool(output) or not sys.stdout.isatty()) as progress,
-    ):
+
+    def label(progress: Progress) -> Iterator["Result"]:
         if frozen:
-            results = classifier.iter_predict(images, progress=progress)
-        elif online:
-            results = classifier.iter_step(images, flush=True, progress=progress)
-        else:
-            results = classifier.iter_fit_predict(images, progress=progress)
-        try:
-            write_table(labels.counting(files.counting(results)), file)
-        except BrokenPipeError:
-            if save_state:
-                say(f"error: the table's reader stopped early, so {save_state} was not saved")
-            raise
-    if save_state:
-        classifier.save(save_state)
-    say(files.headline("Labelled", classifier.model), *labels.class_lines())
-    if classifier.learns:
-        say(*labels.adaptation_lines(classifier.method_name, classifier.dropped_updates - dropped_before))
-    say(*files.file_lines())
+            return classifier.iter_predict(source, progress=progress)
+        if online:
+            return classifier.iter_step(source, flush=True, progress=progress)
+        return classifier.iter_fit_predict(source, progress=progress)
+
+    delivery.deliver(classifier, label, files)

@@ -1,16 +1,27 @@
 """`sealegs demo`"""
 
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
 from sealegs.cli.arguments import DeviceOption, ModelOption
+from sealegs.cli.destinations import check_output
 from sealegs.cli.terminal import show_progress, show_status
 from sealegs.methods import DEFAULT_METHOD
 from sealegs.model.backbones import DEFAULT_MODEL
 
 
-def demo(model: ModelOption = None, device: DeviceOption = "auto") -> None:
-    """Label the sample images that ship with sealegs, and score zero-shot and adapted labels."""
-    from sealegs.bench.demo import CLASSES, CREDIT, load_sample, score_demo
+def demo(
+    report: Annotated[Path, typer.Option(metavar="OUT.html", help="The report.")] = Path("sealegs-demo.html"),
+    model: ModelOption = None,
+    device: DeviceOption = "auto",
+) -> None:
+    """Label the sample images that ship with sealegs, score the labels, and write a report."""
+    from sealegs.bench.demo import CLASSES, CREDIT, load_sample, run_demo
     from sealegs.model.loading import load_model
 
+    check_output(report, [".html"])
     with show_status("Loading the model (the first run downloads it)"):
         loaded = load_model(DEFAULT_MODEL if model is None else model, device=device)
     sample = load_sample()
@@ -18,7 +29,9 @@ def demo(model: ModelOption = None, device: DeviceOption = "auto") -> None:
     print(f"Labelling {count} random test images of {CREDIT},")
     print(f"from {len(CLASSES)} class names alone, with {loaded.name} on {loaded.device}.\n", flush=True)
     with show_progress() as progress:
-        scores = score_demo(sample, loaded, DEFAULT_METHOD, progress)
+        scores, page = run_demo(sample, loaded, DEFAULT_METHOD, progress)
+        page.write(report, progress)
     for name, right in scores.items():
         print(f"  {name:<26}{right / count:>7.1%}  ({right} of {count})")
-    print('\nOn your own images: sealegs classify FOLDER --classes "forest,river" -o labels.csv')
+    print(f"\nOpen {report} to see the images.")
+    print('On your own: sealegs classify FOLDER --classes "forest,river" -o labels.csv --report report.html')

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sealegs.errors import SealegsError, quoted
-from sealegs.inputs.classes import ClassSpec, read_classes, split_classes
+from sealegs.inputs.class_files import read_classes
+from sealegs.inputs.classes import ClassSpec, as_classes, split_names
 from sealegs.methods import DEFAULT_METHOD, find_method
 from sealegs.model.backbones import DEFAULT_MODEL
-from sealegs.outputs.atomic import check_writable
 
 if TYPE_CHECKING:
     from sealegs.classifier import Classifier
@@ -55,12 +55,17 @@ def _check_same(state: Path, what: str, asked: object, saved: object) -> None:
         raise SealegsError(f"{state} was saved with {what}{saved}, not {asked}; a state keeps its settings")
 
 
-def parse_classes(names: str | None, file: Path | None) -> tuple[ClassSpec, ...] | None:
+def parse_classes(
+    names: str | None, file: Path | None, background: str | None
+) -> tuple[ClassSpec, ...] | None:
     if names is not None and file is not None:
         raise SealegsError("give --classes or --classes-file, not both")
-    if file is not None:
-        return read_classes(file)
-    return None if names is None else split_classes(names)
+    if names is None and file is None:
+        if background is not None:
+            raise SealegsError("--background goes with --classes or --classes-file")
+        return None
+    others = [ClassSpec(name, background=True) for name in split_names(background or "")]
+    return read_classes(file, others) if file else as_classes([*split_names(names or ""), *others])
 
 
 def parse_settings(settings: list[str]) -> dict[str, str]:
@@ -74,17 +79,3 @@ def parse_settings(settings: list[str]) -> dict[str, str]:
             raise SealegsError(f"the option {quoted(name)} is set twice")
         parsed[name] = value.strip()
     return parsed
-
-
-def check_replaceable_state(path: Path, table: Path | None) -> None:
-    """A slip of the hand must not put a state over a photo, the table or a model's weights."""
-    from sealegs.state import read_state
-
-    check_writable(path)
-    if table and table.resolve() == path.resolve():
-        raise SealegsError(f"--save-state and --output both name {path}")
-    if path.exists() and path.stat().st_size:
-        try:
-            read_state(path)
-        except SealegsError as error:
-            raise SealegsError(f"--save-state replaces only a state file: {error}") from error

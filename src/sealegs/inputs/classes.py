@@ -1,17 +1,16 @@
-"""Class lists: from Python, from the command line and from a text file."""
+"""Classes, and lists of them from Python or from the command line."""
 
 import csv
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from sealegs.errors import SealegsError, brief, quoted
 
 # Far above what any tokenizer takes. Tokenizing one long word takes quadratic time.
 MAX_NAME_CHARACTERS = 1000
-MAX_FILE_BYTES = 4 * 2**20
+MAX_CLASSES = 50_000
 
 
 @dataclass(frozen=True)
@@ -55,33 +54,18 @@ def as_classes(classes: Iterable[str | ClassSpec]) -> tuple[ClassSpec, ...]:
     if len(specs) < 2:
         found = f"only {quoted(specs[0].label)}" if specs else "none"
         raise SealegsError(f"at least two classes are needed, and the list has {found}")
+    if len(specs) > MAX_CLASSES:
+        raise SealegsError(f"the list has {len(specs):,} classes, over the limit of {MAX_CLASSES:,}")
+    if all(spec.background for spec in specs):
+        raise SealegsError("every class is a background class")
     return specs
 
 
-def split_classes(text: str) -> tuple[ClassSpec, ...]:
+def split_names(text: str) -> list[str]:
     """Names between commas. One that holds a comma goes in double quotes."""
     lines = re.sub(r'" +(?=,|$)', '"', text).splitlines()
     try:
         names = [name for row in csv.reader(lines, skipinitialspace=True, strict=True) for name in row]
     except csv.Error as error:
         raise SealegsError(f"cannot read the class list; check its double quotes: {brief(error)}") from error
-    return as_classes(name for name in names if name.strip())
-
-
-def read_classes(path: Path) -> tuple[ClassSpec, ...]:
-    """A UTF-8 text file with one name a line."""
-    form = "UTF-8 text with one class name a line"
-    # Read as lines, a header or a bracket would silently become a class.
-    if path.suffix.lower() in (".csv", ".tsv", ".json", ".yaml", ".yml"):
-        raise SealegsError(f"the class file {path} must be plain {form}, not {path.suffix}")
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise SealegsError(f"cannot read the class file {path}: {brief(error)}") from error
-    if len(content) > MAX_FILE_BYTES:
-        raise SealegsError(f"the class file {path} is over the limit of {MAX_FILE_BYTES // 2**20} MiB")
-    try:
-        return as_classes(line for line in content.decode("utf-8-sig").splitlines() if line.strip())
-    except (UnicodeDecodeError, SealegsError) as error:
-        raise SealegsError(f"the class file {path} must be {form}: {brief(error)}") from error
+    return [name for name in names if name.strip()]

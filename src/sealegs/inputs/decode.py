@@ -1,23 +1,37 @@
-"""From a path, bytes, a PIL image or an array to an upright RGB image."""
+"""From a file's bytes, a PIL image or an array to an upright RGB image."""
 
 import io
-import os
+import re
 import warnings
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import IO, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from sealegs.errors import SealegsError
 
-ImageLike: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | NDArray[np.uint8]
+Loaded: TypeAlias = bytes | Image.Image | NDArray[np.uint8]
 
 # Not every format that Pillow knows: some hand the file to another program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000")
 # The short side is scaled up to the model's input, so a thin strip would grow to gigabytes.
 MAX_ASPECT_RATIO = 200
+MAX_PIXELS = 250_000_000
+
+HEAD_BYTES = 32
+_SIGNATURES = {
+    ".jpg": rb"\xff\xd8\xff",
+    ".png": rb"\x89PNG",
+    ".webp": rb"RIFF....WEBP",
+    ".tif": rb"II\*\0|MM\0\*",
+    ".bmp": rb"BM....\0\0\0\0",
+    ".gif": rb"GIF8[79]a",
+    ".avif": rb"....ftyp(....)*avi[fs]",
+    ".heic": rb"....ftyp(hei[cmsx]|hev[cx]|m[is]f1)",
+}
 
 # Not ImageOps.exif_transpose: it writes the EXIF block back, and fails on a mistyped tag of any kind.
 _TURN_FOR_ORIENTATION = {
@@ -31,32 +45,66 @@ _TURN_FOR_ORIENTATION = {
 }
 
 
-def decode(item: ImageLike) -> Image.Image:
-    with warnings.catch_warnings():
-        # Pillow warns of odd metadata and of large photos that it reads well. Past its pixel limit it raises.
-        warnings.filterwarnings("ignore", module="PIL")
+def decode(item: Loaded, least_side: int | None = None) -> Image.Image:
+    """With `least_side`, a JPEG may come smaller, which is far quicker."""
+    with _own_pillow_limits():
         if isinstance(item, Image.Image):
             return _upright_rgb(item)
         if isinstance(item, np.ndarray):
             return _upright_rgb(_from_array(item))
-        if isinstance(item, bytes | bytearray | memoryview):
-            return _read(io.BytesIO(item))
-        if not isinstance(item, str | os.PathLike):
+        if not isinstance(item, bytes | bytearray | memoryview):
             raise SealegsError(f"not a path, bytes, a PIL image or a uint8 array, but {type(item).__name__}")
-        # Opening a named pipe would wait for ever.
-        if Path(item).is_fifo():
-            raise SealegsError("a pipe, not a file")
-        with Path(item).open("rb") as file:
-            return _read(file)
+        image = _open(io.BytesIO(item))
+        if least_side and image.format in ("JPEG", "MPO"):
+            image.draft(None, (least_side, least_side))
+        return _upright_rgb(image)
 
 
-def _read(file: IO[bytes]) -> Image.Image:
-    if not file.read(1):
-        raise SealegsError("the file is empty")
+def check_header(file: IO[bytes]) -> None:
+    """Refuse what is no image, or has too many pixels, before all of it is read."""
+    with _own_pillow_limits():
+        _open(file)
+
+
+def extension_for(head: bytes) -> str | None:
+    """From a file's first bytes, if they are a photo's."""
+    return next((suffix for suffix, pattern in _SIGNATURES.items() if re.match(pattern, head, re.S)), None)
+
+
+@contextmanager
+def _own_pillow_limits() -> Iterator[None]:
+    # Pillow refuses twice its setting. By default, that is less than a phone's 200 million pixels.
+    theirs, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2
     try:
-        return _upright_rgb(Image.open(file, formats=_FORMATS))
+        with warnings.catch_warnings():
+            # It warns of odd metadata and of large photos that it reads well.
+            warnings.filterwarnings("ignore", module="PIL")
+            yield
+    except Image.DecompressionBombError:
+        raise SealegsError(f"the image is over the limit of {MAX_PIXELS // 10**6} million pixels") from None
+    finally:
+        Image.MAX_IMAGE_PIXELS = theirs
+
+
+def _open(file: IO[bytes]) -> Image.Image:
+    if not (head := file.read(HEAD_BYTES)):
+        raise SealegsError("the file is empty")
+    suffix = extension_for(head)
+    try:
+        return Image.open(file, formats=(*_FORMATS, _heif_format()) if suffix == ".heic" else _FORMATS)
     except UnidentifiedImageError:
-        raise SealegsError(f"not an image in a known format ({', '.join(_FORMATS)})") from None
+        if suffix:
+            raise SealegsError(f"a {suffix} file that is damaged, or of a kind that is not read") from None
+        raise SealegsError(f"not an image in a known format ({', '.join(_FORMATS)}, HEIC)") from None
+
+
+def _heif_format() -> str:
+    try:
+        import pillow_heif
+    except ImportError:
+        raise SealegsError("HEIC needs the heic extra: pip install pillow-heif") from None
+    pillow_heif.register_heif_opener()
+    return "HEIF"
 
 
 def _from_array(array: NDArray[np.uint8]) -> Image.Image:
@@ -88,6 +136,11 @@ def _upright_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I"):
         # convert() would clip 16-bit grey to white.
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
+        # Inks have no colours without their profile. A damaged one leaves convert()'s rough rule.
+        with suppress(ImageCms.PyCMSError):
+            srgb = ImageCms.createProfile("sRGB")
+            image = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
     if image.has_transparency_data:
         # convert() would show whatever lies under the transparency, which is usually black.
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

@@ -2,18 +2,17 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from sealegs.batch import EMBEDDING, Feature
-from sealegs.errors import SealegsError, brief
+from sealegs.errors import SealegsError
 from sealegs.inputs.embeddings import ROWS_AT_A_TIME, check_width, embedded_rows, stored_widths
+from sealegs.inputs.parquet import open_parquet
 from sealegs.inputs.rows import Rows
 from sealegs.inputs.source import Source
 from sealegs.model.clip import Model
@@ -32,7 +31,8 @@ class EmbeddingFile(Source):
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
-        with self._open() as file:
+        self.containers = [self.path]
+        with open_parquet(self.path) as file:
             schema = file.schema_arrow
             self.size = file.metadata.num_rows
         self._metadata = {
@@ -55,9 +55,14 @@ class EmbeddingFile(Source):
     def read(self, model: Model, features: Mapping[str, Feature]) -> Iterator[Rows]:
         widths = stored_widths(features, self.features)
         self.check_model(model)
-        with self._open() as file:
+        with open_parquet(self.path) as file:
             for records in file.iter_batches(ROWS_AT_A_TIME, columns=[*self._texts, *widths]):
                 yield _rows(records, widths, model)
+
+    def paths(self) -> Iterator[str | None]:
+        with open_parquet(self.path) as file:
+            for records in file.iter_batches(ROWS_AT_A_TIME, columns=["path"]):
+                yield from _texts(records["path"])
 
     def check_model(self, model: Model) -> None:
         if self.model_name is not None:
@@ -65,19 +70,8 @@ class EmbeddingFile(Source):
 
     def column(self, name: str) -> list[Any] | None:
         """The values of another column, if the file has one by that name."""
-        with self._open() as file:
+        with open_parquet(self.path) as file:
             return file.read([name])[0].to_pylist() if name in file.schema_arrow.names else None
-
-    @contextmanager
-    def _open(self) -> Iterator[Any]:
-        try:
-            # Without a small buffer, pyarrow reads a whole row group, however large, at once.
-            with self.path.open("rb") as raw:
-                yield pq.ParquetFile(
-                    raw, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True
-                )
-        except (OSError, pa.ArrowException, UnicodeDecodeError) as error:
-            raise SealegsError(f"cannot read {self.path} as a Parquet file: {brief(error)}") from error
 
 
 def _holds_vectors(field: Any) -> bool:

@@ -1,28 +1,25 @@
 """The images under a folder."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections import Counter, deque
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
-from sealegs.batch import Feature
 from sealegs.errors import SealegsError, brief
-from sealegs.inputs.images import encode_images, printable_path
-from sealegs.inputs.rows import Rows
-from sealegs.inputs.source import Source
-from sealegs.model.clip import Model
-
-# HEIC cannot be decoded. It is listed so that a phone's photos get a row with an error, not silence.
-IMAGE_EXTENSIONS = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif"),
-    *(".ppm", ".pgm", ".pbm", ".jp2", ".heic", ".heif"),
-)
+from sealegs.inputs.file_kinds import HIDDEN, clutter_kind, describe_skipped, is_hidden
+from sealegs.inputs.images import ImageSource
+from sealegs.inputs.item import Item, printable_path, read_head
 
 
-class Folder(Source):
-    """Every image file at any depth, sorted by relative path. Links are followed.
+class NoImagesError(SealegsError):
+    pass
 
-    `skipped` counts what was passed over: hidden files and folders, and files of other kinds.
-    """
+
+class Folder(ImageSource):
+    """Every image file at any depth, sorted by relative path. Links are followed, to each folder once."""
+
+    loose = True
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
@@ -32,37 +29,56 @@ class Folder(Source):
             raise SealegsError(
                 f"{self.path} is not a folder" if self.path.exists() else f"no such folder: {path}"
             )
-        try:
-            self.files = sorted(self._walk("", frozenset()))
-        except OSError as error:
-            raise SealegsError(f"cannot list the folder {self.path}: {brief(error)}") from error
+        skipped = self.skipped = Counter[str]()
+        self.files = []
+        for name, is_file in walk(self.path, skipped):
+            if is_file and (kind := clutter_kind(name, partial(read_head, f"{self.path}/{name}"))):
+                skipped[kind] += 1
+            else:
+                self.files.append(name)
+        self.files.sort()
         self.size = len(self.files)
         if not self.files:
-            others = f" ({self.skipped} hidden or other files skipped)" if self.skipped else ""
-            raise SealegsError(f"no images in the folder {self.path}{others}")
+            others = f" (skipped: {describe_skipped(skipped)})" if skipped else ""
+            raise NoImagesError(f"no images in the folder {self.path}{others}")
 
-    def read(self, model: Model, features: Mapping[str, Feature]) -> Iterator[Rows]:
-        return encode_images(
-            ((printable_path(file), self.path / file) for file in self.files), model, features
-        )
+    def items(self) -> Iterator[Item]:
+        return (Item(printable_path(file), f"{self.path}/{file}") for file in self.files)
 
-    def _walk(self, prefix: str, ancestors: frozenset[Path]) -> Iterator[str]:
-        folder = (self.path / prefix).resolve()
-        if folder in ancestors:  # a link loop
-            return
-        with os.scandir(folder) as listing:
-            entries = list(listing)
-        for entry in entries:
-            name = prefix + entry.name
-            try:
-                if entry.name.startswith("."):
-                    self.skipped += 1
-                elif entry.is_dir():
-                    yield from self._walk(f"{name}/", ancestors | {folder})
-                elif entry.name.lower().endswith(IMAGE_EXTENSIONS):
-                    yield name
-                else:
-                    self.skipped += 1
-            except OSError:
-                # Listed as a file, a folder that cannot be opened costs one row with the cause.
-                yield name
+
+def walk(root: Path, skipped: Counter[str]) -> Iterator[tuple[str, bool]]:
+    """The relative path of each file, with True, and of each folder that cannot be listed, with False."""
+    visited = set()
+    # Links wait at the back, so that a folder goes by its own name where it has one.
+    waiting = deque([""])
+    while waiting:
+        prefix = waiting.popleft()
+        real = Path(os.path.realpath(root / prefix))
+        above = prefix and Path(os.path.realpath((root / prefix).parent)).is_relative_to(real)
+        if above or real in visited:
+            skipped["linked to a folder again"] += 1
+            continue
+        visited.add(real)
+        plain, linked = list[str](), list[str]()
+        try:
+            with os.scandir(root / prefix) as entries:
+                for entry in entries:
+                    if is_hidden(entry.name):
+                        skipped[HIDDEN] += 1
+                    elif _is_folder(entry):
+                        (linked if entry.is_symlink() else plain).append(f"{prefix}{entry.name}/")
+                    else:
+                        yield prefix + entry.name, True
+        except OSError as error:
+            if not prefix:
+                raise SealegsError(f"cannot list the folder {root}: {brief(error)}") from error
+            yield prefix.removesuffix("/"), False
+        waiting.extendleft(sorted(plain, reverse=True))
+        waiting.extend(sorted(linked))
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # a link to itself
+        return False

@@ -1,23 +1,41 @@
-"""Images that are still pixels: each is decoded once and encoded once."""
+"""Sources whose inputs are still pixels."""
 
 import os
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sized
-from pathlib import PurePath
 
 import numpy as np
-import torch
 from PIL.Image import Image
 from torch import Tensor
 
-from sealegs.batch import Batch, Feature
-from sealegs.errors import SealegsError, brief
-from sealegs.inputs.decode import ImageLike, decode
+from sealegs.batch import Feature
+from sealegs.errors import SealegsError
+from sealegs.inputs.cache import Cache
+from sealegs.inputs.encoding import encode_images
+from sealegs.inputs.item import ImageLike, Item, printable_path
 from sealegs.inputs.rows import Rows
 from sealegs.inputs.source import Source
 from sealegs.model.clip import Model
 
 
-class Images(Source):
+class ImageSource(Source):
+    cache: Cache | None = None
+
+    loose = False
+    """Whether each input is a file of its own, which can be linked to."""
+
+    @abstractmethod
+    def items(self) -> Iterator[Item]:
+        """Every input in order, not yet read."""
+
+    def read(self, model: Model, features: Mapping[str, Feature]) -> Iterator[Rows]:
+        return encode_images(self.items(), model, features, self.cache)
+
+    def paths(self) -> Iterator[str | None]:
+        return (item.path for item in self.items())
+
+
+class Images(ImageSource):
     """Any iterable of paths, bytes, PIL images or uint8 arrays."""
 
     def __init__(self, items: Iterable[ImageLike]) -> None:
@@ -34,49 +52,8 @@ class Images(Source):
             raise SealegsError(f"images must be a list, not one {type(items).__name__}: pass [image]")
         self._items = items
         self.size = len(items) if isinstance(items, Sized) else None
+        self.live = self.size is None
 
-    def read(self, model: Model, features: Mapping[str, Feature]) -> Iterator[Rows]:
-        return encode_images(((_path_of(item), item) for item in self._items), model, features)
-
-
-def _path_of(item: ImageLike) -> str | None:
-    return printable_path(item) if isinstance(item, str | os.PathLike) else None
-
-
-def printable_path(path: str | os.PathLike[str]) -> str:
-    """With forward slashes, and with bytes that are not UTF-8 as escapes, so that any table can hold it."""
-    return os.fsencode(PurePath(path).as_posix()).decode("utf-8", "backslashreplace")
-
-
-def encode_images(
-    items: Iterable[tuple[str | None, ImageLike]], model: Model, features: Mapping[str, Feature]
-) -> Iterator[Rows]:
-    paths: list[str | None] = []
-    errors: list[str | None] = []
-    prepared: list[dict[str, Tensor]] = []
-    for path, item in items:
-        paths.append(path)
-        try:
-            image = decode(item)
-        except Exception as error:  # Pillow's decoders raise many types for a damaged file
-            errors.append(brief(error))
-            continue
-        errors.append(None)
-        # Prepared at once: a camera may write the next frame into the same array.
-        prepared.append({name: feature.prepare(image) for name, feature in features.items()})
-        # Only readable images count, so that a bad file cannot change even the rounding of another's.
-        if len(prepared) == model.image.crops_at_a_time:
-            yield Rows(paths, errors, _encode(prepared, features))
-            paths, errors, prepared = [], [], []
-    if paths:
-        yield Rows(paths, errors, _encode(prepared, features) if prepared else Batch({}))
-
-
-def _encode(prepared: list[dict[str, Tensor]], features: Mapping[str, Feature]) -> Batch:
-    encoded = {
-        name: feature.encode(torch.stack([image[name] for image in prepared])).cpu()
-        for name, feature in features.items()
-    }
-    if not all(tensor.isfinite().all() for tensor in encoded.values()):
-        raise SealegsError("the model gave embeddings that are not finite: its weights are damaged")
-    return Batch(encoded)
+    def items(self) -> Iterator[Item]:
+        for item in self._items:
+            yield Item(printable_path(item) if isinstance(item, str | os.PathLike) else None, item)

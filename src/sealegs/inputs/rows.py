@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, repeat
 
 from sealegs.batch import Batch
 
@@ -40,13 +41,25 @@ class Rows:
 
 def regroup(runs: Iterable[Rows], first: int, size: int) -> Iterator[Rows]:
     """Cut anew, into runs of `first` and then `size` readable inputs. Only the last can hold fewer."""
+    return _cut(runs, chain([first], repeat(size)))
+
+
+def in_growing_runs(runs: Iterable[Rows]) -> Iterator[Rows]:
+    """The same cuts however the source gave them, since a product's rounding depends on its size.
+
+    The first is short, so that the first labels come soon.
+    """
+    return _cut(runs, chain([4, 4, 8, 16, 32, 64, 128], repeat(256)))
+
+
+def _cut(runs: Iterable[Rows], sizes: Iterator[int]) -> Iterator[Rows]:
     waiting: list[Rows] = []
-    missing = first
+    missing = next(sizes)
     for rows in runs:
         while len(rows.batch) >= missing:
             head, rows = rows.split(missing)
             yield Rows.join([*waiting, head])
-            waiting, missing = [], size
+            waiting, missing = [], next(sizes)
         if len(rows):
             waiting.append(rows)
             missing -= len(rows.batch)

@@ -1,84 +1,130 @@
-"""A finite source's features, kept on disk so that they can be gone through again in any order."""
+"""A finite source's rows, kept on disk so that they can be gone through again in any order."""
 
 import hashlib
+import json
 import math
 import os
+import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from sealegs.batch import Batch
-from sealegs.inputs.rows import Rows
+from sealegs.errors import SealegsError, brief
+from sealegs.inputs.rows import Rows, regroup
 
 _MOST_ROWS = 1024
 _MOST_BYTES = 64 * 2**20
 
 
+@contextmanager
+def spooled(runs: Iterable[Rows]) -> Iterator["Spool"]:
+    with _temporary_file() as features, _temporary_file() as names:
+        yield Spool(runs, features, names)
+
+
+@contextmanager
+def _temporary_file() -> Iterator[IO[bytes]]:
+    file = tempfile.TemporaryFile()  # noqa: SIM115
+    try:
+        yield file
+    finally:
+        # On a full disk, closing fails as the last write did, and would hide that error.
+        with suppress(OSError):
+            file.close()
+
+
 class Spool:
-    """Only paths and errors stay in memory."""
-
-    def __init__(self, runs: Iterable[Rows], file: IO[bytes]) -> None:
-        self._file = file
-        self._paths: list[str | None] = []
-        self.errors: list[str | None] = []
+    def __init__(self, runs: Iterable[Rows], features: IO[bytes], names: IO[bytes]) -> None:
+        self._features, self._names = features, names
         self._record: np.dtype[Any] = np.dtype([])
+        self.size = self.failed = 0
+        self.first_error: str | None = None
         for rows in runs:
-            self._paths += rows.paths
-            self.errors += rows.errors
-            if len(rows.batch):
-                self._write(rows.batch)
+            self.size += len(rows)
+            self.failed += len(rows) - len(rows.batch)
+            self.first_error = self.first_error or next(filter(None, rows.errors), None)
+            try:
+                self._write(rows)
+            except OSError as error:
+                raise SealegsError(
+                    f"cannot write a temporary file in {tempfile.gettempdir()}: {brief(error)}; "
+                    "free some space there, or set TMPDIR to another folder"
+                ) from error
 
-    def __len__(self) -> int:
-        return len(self._paths)
+    def learning_order(self, seed: int) -> NDArray[np.intp]:
+        def readable_paths() -> Iterator[str | None]:
+            return (p for paths, errors in self._texts() for p, e in zip(paths, errors, strict=True) if not e)
 
-    def learning_order(self, seed: int) -> list[int]:
-        return learning_order([p for p, e in zip(self._paths, self.errors, strict=True) if e is None], seed)
+        return learning_order(readable_paths, seed)
 
-    def take(self, images: Sequence[int]) -> Batch:
+    def take(self, images: Iterable[int]) -> Batch:
         """Readable inputs, by their place among the readable ones."""
         # Plain reads: the pages of a memory map would count towards the process's memory.
         content = bytearray()
         for image in images:
-            self._file.seek(image * self._record.itemsize)
-            content += self._file.read(self._record.itemsize)
+            self._features.seek(image * self._record.itemsize)
+            content += self._features.read(self._record.itemsize)
         if not content:
             return Batch({})
         records = np.frombuffer(content, self._record)
         return Batch({name: torch.from_numpy(records[name].copy()) for name in self._record.names or ()})
 
     def in_input_order(self) -> Iterator[Rows]:
-        images = range(0)
         step = min(_MOST_ROWS, math.ceil(_MOST_BYTES / max(self._record.itemsize, 1)))
-        for start in range(0, len(self), step):
-            errors = self.errors[start : start + step]
+        return regroup(self._as_written(), step, step)
+
+    def _as_written(self) -> Iterator[Rows]:
+        images = range(0)
+        for paths, errors in self._texts():
             images = range(images.stop, images.stop + errors.count(None))
-            yield Rows(self._paths[start : start + step], errors, self.take(images))
+            yield Rows(paths, errors, self.take(images))
 
-    def _write(self, batch: Batch) -> None:
-        arrays = {name: tensor.numpy() for name, tensor in batch.tensors.items()}
-        self._record = np.dtype([(name, array.dtype, array.shape[1:]) for name, array in arrays.items()])
-        records = np.empty(len(batch), self._record)
-        for name, array in arrays.items():
-            records[name] = array
-        self._file.write(records.tobytes())
+    def _texts(self) -> Iterator[list[list[str | None]]]:
+        self._names.seek(0)
+        return map(json.loads, self._names)
+
+    def _write(self, rows: Rows) -> None:
+        self._names.write(json.dumps([rows.paths, rows.errors]).encode() + b"\n")
+        self._names.flush()
+        if len(rows.batch):
+            arrays = {name: tensor.numpy() for name, tensor in rows.batch.tensors.items()}
+            self._record = np.dtype([(name, array.dtype, array.shape[1:]) for name, array in arrays.items()])
+            records = np.empty(len(rows.batch), self._record)
+            for name, array in arrays.items():
+                records[name] = array
+            self._features.write(records.tobytes())
+            self._features.flush()
 
 
-def learning_order(paths: Sequence[str | None], seed: int) -> list[int]:
+def learning_order(paths: Callable[[], Iterable[str | None]], seed: int) -> NDArray[np.intp]:
     """Sort by a seeded hash of each path below the folder that they share.
 
     So the order does not depend on how the files were listed, nor on where their folder is. Inputs with
     the same path, or with none, are told apart by how many such came before.
     """
-    # Not commonpath, which refuses a mix of absolute and relative paths.
-    common = os.path.commonprefix([path for path in paths if path is not None])  # noqa: RUF071
-    shared = common.rfind("/") + 1
-    seen = Counter[str | None]()
-    keys = []
-    for path in paths:
-        name = f"{seed}/{seen[path]}/{(path or '')[shared:]}"
-        keys.append(hashlib.blake2b(name.encode(), digest_size=8).digest())
-        seen[path] += 1
-    return sorted(range(len(paths)), key=keys.__getitem__)
+    common = None
+    for path in paths():
+        if path is not None and (common is None or not path.startswith(common)):
+            # Not commonpath, which refuses a mix of absolute and relative paths.
+            common = path if common is None else os.path.commonprefix([common, path])  # noqa: RUF071
+    shared = (common or "").rfind("/") + 1
+
+    def key(path: str | None, earlier: int) -> int:
+        name = f"{seed}/{earlier}/{(path or '')[shared:]}"
+        return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest())
+
+    keys = np.fromiter((key(path, 0) for path in paths()), np.uint64)
+    _, group, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    if (repeated := counts[group] > 1).any():
+        seen = Counter[str | None]()
+        for place, path in enumerate(paths()):
+            if repeated[place]:
+                keys[place] = key(path, seen[path])
+                seen[path] += 1
+    return keys.argsort(kind="stable")

@@ -25,6 +25,7 @@ class Model:
         self.name = name
         self.network = network.eval().requires_grad_(False)
         self.device: torch.device = network.logit_scale.device
+        self.precision = "fp32"
         self.logit_scale = float(network.logit_scale.exp())
         self.fingerprint = _fingerprint(network)
         self.text = TextEncoder(name, network, tokenizer)

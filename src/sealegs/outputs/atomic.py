@@ -1,38 +1,71 @@
-"""Files that appear whole or not at all."""
+"""Files and folders that appear whole or not at all."""
 
+import errno
+import hashlib
 import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from sealegs.errors import SealegsError
+from sealegs.errors import SealegsError, brief
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-def _target(path: Path) -> Path:
+def real_path(path: str | os.PathLike[str]) -> Path:
     # Path.resolve raises RuntimeError on a link loop.
     return Path(os.path.realpath(path))
 
 
-def check_writable(path: Path) -> None:
-    target = _target(path)
-    if not target.parent.is_dir():
-        raise SealegsError(f"cannot write {path}: no such folder: {target.parent}")
-    # The rename would replace a device or a pipe, not write to it.
-    if os.path.lexists(target) and not target.is_file():
-        raise SealegsError(f"cannot write {path}: it is not a regular file")
-    if not os.access(target.parent, os.W_OK) or (target.exists() and not os.access(target, os.W_OK)):
+def _draft_prefix(target: Path) -> str:
+    return f".sealegs-{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:12]}-"
+
+
+def _new_draft(target: Path) -> Path:
+    return target.with_name(f"{_draft_prefix(target)}{secrets.token_hex(4)}.tmp")
+
+
+def remove_drafts(path: Path) -> None:
+    """Those of this output that a killed run left behind."""
+    target = real_path(path)
+    for draft in target.parent.glob(f"{_draft_prefix(target)}*.tmp"):
+        shutil.rmtree(draft, ignore_errors=True)
+        with suppress(OSError):
+            draft.unlink()
+
+
+def _check_parent(path: Path) -> None:
+    if not (parent := real_path(path).parent).is_dir():
+        raise SealegsError(f"cannot write {path}: no such folder: {parent}")
+    if not os.access(parent, os.W_OK):
         raise SealegsError(f"cannot write {path}: permission denied")
+
+
+def check_writable(path: Path) -> None:
+    _check_parent(path)
+    # The rename would replace a device or a pipe, not write to it.
+    if os.path.lexists(target := real_path(path)) and not target.is_file():
+        raise SealegsError(f"cannot write {path}: it is not a regular file")
+    if target.exists() and not os.access(target, os.W_OK):
+        raise SealegsError(f"cannot write {path}: permission denied")
+
+
+def check_new_folder(path: Path) -> None:
+    _check_parent(path)
+    if os.path.lexists(target := real_path(path)) and not (target.is_dir() and not any(target.iterdir())):
+        raise SealegsError(f"{path} is already there; name a new or empty folder")
+    if target.is_mount() or target == Path.cwd():
+        raise SealegsError(f"{path} cannot be replaced whole; name a new folder in it")
 
 
 @contextmanager
 def write_atomically(path: Path) -> Iterator[BinaryIO]:
     """Write beside `path` and rename at the end. After any failure, what was at `path` is still there."""
     check_writable(path)
-    target = _target(path)
-    draft = target.with_name(f".sealegs-{secrets.token_hex(8)}.tmp")
+    draft = _new_draft(target := real_path(path))
     try:
         with draft.open("xb") as file:
             if target.exists():
@@ -40,6 +73,30 @@ def write_atomically(path: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
+        if not draft.exists():
+            raise SealegsError(f"cannot write {path}: a later run is writing it too")
         draft.replace(target)
+    except OSError as error:
+        if error.errno in _NO_ROOM:
+            raise SealegsError(f"cannot write {path}: {brief(error)}") from error
+        raise
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def fill_atomically(path: Path) -> Iterator[Path]:
+    """The same for a new folder."""
+    check_new_folder(path)
+    draft = _new_draft(target := real_path(path))
+    try:
+        draft.mkdir()
+        yield draft
+        if target.exists():
+            shutil.copymode(target, draft)
+            target.rmdir()
+        draft.rename(target)
+    except OSError as error:
+        raise SealegsError(f"cannot write {path}: {brief(error)}") from error
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)

@@ -1,17 +1,20 @@
 """The few lines that end a run."""
 
 import time
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 from sealegs.errors import SealegsError
+from sealegs.inputs.file_kinds import describe_skipped
+from sealegs.inputs.images import ImageSource
 from sealegs.inputs.rows import Rows
 from sealegs.inputs.source import Source
 from sealegs.model.clip import Model
+from sealegs.outputs.tally import FAILED, Tally
 from sealegs.result import Result
 
 _CLASSES_SHOWN = 20
+_FAILURES_KEPT = 200
 
 Run = TypeVar("Run", Rows, Result)
 
@@ -21,66 +24,60 @@ class ReadSummary:
 
     def __init__(self, source: Source) -> None:
         self._started = time.monotonic()
-        self._skipped = source.skipped
-        self._read = self._failed = 0
-        self._first_failure = ""
+        self._source = source
+        self.read = self.failed = 0
+        self.first_failures: list[tuple[str | None, str]] = []
 
     def counting(self, runs: Iterable[Run]) -> Iterator[Run]:
         """Pass runs through. If no row at all could be read, end in an error, so that nothing is replaced."""
         for run in runs:
-            failures = [
-                f"{path}: {error}" for path, error in zip(run.paths, run.errors, strict=True) if error
-            ]
-            self._first_failure = self._first_failure or next(iter(failures), "")
-            self._failed += len(failures)
-            self._read += len(run) - len(failures)
+            failures = [(path, error) for path, error in zip(run.paths, run.errors, strict=True) if error]
+            self.first_failures += failures[: _FAILURES_KEPT - len(self.first_failures)]
+            self.failed += len(failures)
+            self.read += len(run) - len(failures)
             yield run
-        if not self._read:
-            raise SealegsError(
-                f"no image could be read; {self._failed:,} failed, such as {self._first_failure}"
-            )
+        if not self.read and self.failed:
+            raise SealegsError(f"no image could be read; {self.failed:,} failed{self._example()}")
+        if not self.read:
+            raise SealegsError(f"the source has no images. {self.skipped_line()}".strip())
 
     def headline(self, verb: str, model: Model) -> str:
         seconds = time.monotonic() - self._started
-        return f"{verb} {_count(self._read, 'image')} in {seconds:,.0f} s ({model.name} on {model.device})."
+        cache = self._source.cache if isinstance(self._source, ImageSource) else None
+        cached = f", {cache.reused:,} of them from the cache" if cache and cache.reused else ""
+        where = f"{model.name} on {model.device}"
+        return f"{verb} {count(self.read, 'image')} in {seconds:,.0f} s ({where}){cached}."
 
     def file_lines(self) -> Iterator[str]:
-        example = f", such as {self._first_failure}" if self._failed else "."
-        yield f"{_count(self._failed, 'file')} failed{example}"
-        if self._skipped:
-            yield f"Skipped {_count(self._skipped, 'hidden or non-image file')}."
+        yield f"{count(self.failed, 'file')} failed{self._example() or '.'}"
+        if skipped := self.skipped_line():
+            yield skipped
+
+    def skipped_line(self) -> str:
+        if not (skipped := self._source.skipped):
+            return ""
+        return f"Skipped {count(sum(skipped.values()), 'other file')}: {describe_skipped(skipped)}."
+
+    def _example(self) -> str:
+        return "".join(f", such as {path}: {error}" for path, error in self.first_failures[:1])
 
 
-class LabelSummary:
-    """Counts the images of each class, and the labels that differ from zero-shot's."""
-
-    def __init__(self, labels: Iterable[str]) -> None:
-        self._per_class = Counter[str | None](dict.fromkeys(labels, 0))
-        self._changed = 0
-
-    def counting(self, results: Iterable[Result]) -> Iterator[Result]:
-        for result in results:
-            self._per_class.update(
-                label for label, e in zip(result.labels, result.errors, strict=True) if not e
-            )
-            self._changed += sum(a != b for a, b in zip(result.labels, result.zero_shot_labels, strict=True))
-            yield result
-
-    def class_lines(self) -> Iterator[str]:
-        counts = self._per_class.most_common()
-        width = len(f"{self._per_class.total():,}")
-        for label, count in counts[:_CLASSES_SHOWN]:
-            yield f"  {count:>{width},}  {label or '(background)'}"
-        if rest := counts[_CLASSES_SHOWN:]:
-            others = sum(count for _, count in rest)
-            yield f"  {others:>{width},}  in the other {len(rest):,} of {len(counts):,} classes"
-
-    def adaptation_lines(self, method: str, dropped_updates: int) -> Iterator[str]:
-        labels = _count(self._per_class.total(), "label")
-        yield f"Adaptation ({method}) changed {self._changed:,} of {labels} from zero-shot's."
-        if dropped_updates:
-            yield f"Dropped {_count(dropped_updates, 'update')} whose result was not finite."
+def class_lines(tally: Tally) -> Iterator[str]:
+    counts = tally.by_size()
+    width = len(f"{sum(images for _, images in counts):,}")
+    for code, images in counts[:_CLASSES_SHOWN]:
+        yield f"  {images:>{width},}  {tally.names[code]}"
+    if rest := counts[_CLASSES_SHOWN:]:
+        others = sum(images for _, images in rest)
+        yield f"  {others:>{width},}  in the other {len(rest):,} of {len(counts):,} classes"
 
 
-def _count(number: int, noun: str) -> str:
+def adaptation_lines(tally: Tally, method: str, dropped_updates: int) -> Iterator[str]:
+    labels = count(int((tally.adapted != FAILED).sum()), "label")
+    yield f"Adaptation ({method}) changed {len(tally.changed_rows()):,} of {labels} from zero-shot's."
+    if dropped_updates:
+        yield f"Dropped {count(dropped_updates, 'update')} whose result was not finite."
+
+
+def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

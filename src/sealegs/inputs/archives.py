@@ -1,0 +1,135 @@
+"""The images in a zip or a tar, read in place."""
+
+import io
+import lzma
+import tarfile
+import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import IO, Any, Self
+
+from sealegs.errors import SealegsError, brief
+from sealegs.inputs.file_kinds import clutter_kind
+from sealegs.inputs.images import ImageSource
+from sealegs.inputs.item import Item, Member, file_stamp, printable_path
+
+TAR_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+
+_DAMAGE = (OSError, EOFError, ValueError, tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
+_ENCRYPTED_FLAG, _UTF8_FLAG = 0x1, 0x800
+
+
+def _member_stamp(archive: bytes | None, offset: int) -> bytes | None:
+    return archive and archive + offset.to_bytes(8, signed=True)
+
+
+class Zip(ImageSource):
+    """Sorted by path, as the folder that it was made from would be."""
+
+    def __init__(self, path: Path) -> None:
+        self.containers = [path]
+        self._path = path
+        self.size = sum(1 for _ in self.items())
+
+    def items(self) -> Iterator[Item]:
+        stamp, skipped = file_stamp(self._path), Counter[str]()
+        try:
+            archive = zipfile.ZipFile(self._path)
+        except (*_DAMAGE, NotImplementedError) as error:
+            raise SealegsError(f"cannot read {self._path} as a zip file: {brief(error)}") from error
+        with archive:
+            for info in sorted(archive.infolist(), key=_zip_name):
+                if (name := _zip_name(info)).endswith("/"):
+                    continue
+                if kind := clutter_kind(name, partial(_zip_head, archive, info)):
+                    skipped[kind] += 1
+                elif info.flag_bits & _ENCRYPTED_FLAG:
+                    yield Item(name, SealegsError("the file is encrypted"))
+                else:
+                    opener = partial(archive.open, info)
+                    yield Item(name, Member(info.file_size, opener, _member_stamp(stamp, info.header_offset)))
+        self.skipped = skipped
+
+
+def _zip_name(info: zipfile.ZipInfo) -> str:
+    """macOS and Linux write UTF-8 names without the flag that says so."""
+    name = info.filename.replace("\\", "/")
+    return name if info.flag_bits & _UTF8_FLAG else name.encode("cp437").decode(errors="backslashreplace")
+
+
+def _zip_head(archive: zipfile.ZipFile, info: zipfile.ZipInfo, count: int) -> bytes:
+    with archive.open(info) as file:
+        return file.read(count)
+
+
+class _CheckedHeader(tarfile.TarInfo):
+    """tarfile takes a damaged header, or a cut between two files, for the archive's end."""
+
+    @classmethod
+    def fromtarfile(cls, archive: Any) -> Self:
+        ended, archive.ended = getattr(archive, "ended", False), False
+        try:
+            return super().fromtarfile(archive)
+        except tarfile.EOFHeaderError:  # type: ignore[attr-defined]
+            archive.ended = True
+            raise
+        except tarfile.HeaderError as error:
+            if ended and not isinstance(error, tarfile.InvalidHeaderError):  # type: ignore[attr-defined]
+                raise
+            raise tarfile.ReadError(str(error)) from error
+
+
+class Tar(ImageSource):
+    """In the archive's own order. A WebDataset shard is one too."""
+
+    size = None
+
+    def __init__(self, path: Path) -> None:
+        self.containers = [path]
+        self._path = path
+        self._open().close()
+
+    def items(self) -> Iterator[Item]:
+        stamp, skipped = file_stamp(self._path), Counter[str]()
+        with self._open() as archive:
+            try:
+                while info := archive.next():
+                    archive.members.clear()  # type: ignore[attr-defined]  # or it keeps every header
+                    if info.isdir():
+                        continue
+                    name = printable_path(info.name)
+                    if kind := clutter_kind(name, partial(_tar_head, archive, info)):
+                        skipped[kind] += 1
+                    elif info.isfile():
+                        opener = partial(_tar_member, archive, info)
+                        yield Item(name, Member(info.size, opener, _member_stamp(stamp, info.offset)))
+                    else:
+                        yield Item(name, SealegsError("a link or a device in the archive, not a file"))
+            except _DAMAGE as error:
+                cause = f"the archive is cut short or damaged, and the rest was not read: {brief(error)}"
+                yield Item(printable_path(self._path.name), SealegsError(cause))
+        self.skipped = skipped
+
+    def _open(self) -> tarfile.TarFile:
+        try:
+            # Zeros end an archive, but `cat` joins several into one file.
+            return tarfile.open(self._path, tarinfo=_CheckedHeader, ignore_zeros=True)
+        except _DAMAGE as error:
+            cause = brief(error) if isinstance(error, OSError) else "it is not one, or its start is damaged"
+            raise SealegsError(f"cannot read {self._path} as a tar file: {cause}") from error
+
+
+def _tar_member(archive: tarfile.TarFile, info: tarfile.TarInfo) -> IO[bytes]:
+    file = archive.extractfile(info)
+    assert file is not None
+    # To step back in a compressed archive is to read it again from its start.
+    return file if isinstance(archive.fileobj, io.BufferedReader) else io.BytesIO(file.read())
+
+
+def _tar_head(archive: tarfile.TarFile, info: tarfile.TarInfo, count: int) -> bytes:
+    """Only a plain tar is looked into, for the same reason."""
+    plain = info.isfile() and isinstance(archive.fileobj, io.BufferedReader)
+    return _tar_member(archive, info).read(count) if plain else b""

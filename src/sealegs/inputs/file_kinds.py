@@ -1,0 +1,51 @@
+"""Which files are photos, and which are the clutter around them."""
+
+from collections.abc import Callable, Mapping
+from pathlib import PurePosixPath
+
+from sealegs.inputs.decode import HEAD_BYTES, extension_for
+
+_READABLE = {
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif"),
+    *(".ppm", ".pgm", ".pbm", ".jp2", ".heic", ".heif", ".hif"),
+}
+# These are photos all the same, so each gets a row with an error and not silence.
+UNREADABLE = {
+    *(".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".pef", ".raf", ".rw2", ".srw"),
+    *(".jxl", ".psd"),
+}
+PHOTO_EXTENSIONS = _READABLE | UNREADABLE
+
+# Bins, thumbnails and metadata that macOS, Windows and network drives keep among photos.
+_SYSTEM_FOLDERS = {"__MACOSX", "$RECYCLE.BIN", "System Volume Information", "@eaDir", "#recycle"}
+_KINDS_SHOWN = 4
+
+HIDDEN = "hidden"
+
+
+def extension(name: str) -> str:
+    return PurePosixPath(name).suffix.lower()
+
+
+def is_hidden(part: str) -> bool:
+    return (part.startswith(".") and part not in (".", "..")) or part in _SYSTEM_FOLDERS
+
+
+def clutter_kind(name: str, read: Callable[[int], bytes]) -> str | None:
+    """None for a photo. `read` gives a file's first bytes, and is called if its name has no extension."""
+    if any(map(is_hidden, name.split("/"))):
+        return HIDDEN
+    if suffix := extension(name):
+        return None if suffix in PHOTO_EXTENSIONS else suffix[:12]
+    try:
+        return None if extension_for(read(HEAD_BYTES)) else "with no extension"
+    except Exception:  # it may be a photo, and its row will give the cause
+        return None
+
+
+def describe_skipped(skipped: Mapping[str, int]) -> str:
+    """As in "5 .xmp, 2 hidden"."""
+    kinds = sorted(skipped, key=lambda kind: (-skipped[kind], kind))
+    others = sum(skipped[kind] for kind in kinds[_KINDS_SHOWN:])
+    parts = [f"{skipped[kind]:,} {kind}" for kind in kinds[:_KINDS_SHOWN]]
+    return ", ".join([*parts, f"{others:,} of other kinds"] if others else parts)

@@ -1,0 +1,173 @@
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import CLASSES, NAMES, SEALEGS, noise_image, rows
+
+from sealegs import Cache, Classifier, Folder, open_source
+from sealegs.inputs import item
+from sealegs.model.image import ImageEncoder
+
+CLASSIFY = ["classify", "photos", "--classes", NAMES]
+
+
+@pytest.fixture
+def encoded(monkeypatch):
+    """The number of images in each call of the encoder."""
+    counts, standardise = [], ImageEncoder.standardise
+    monkeypatch.setattr(
+        ImageEncoder, "standardise", lambda self, crops: counts.append(len(crops)) or standardise(self, crops)
+    )
+    return counts
+
+
+@pytest.fixture
+def settled(monkeypatch):
+    monkeypatch.setattr(item, "_SETTLED_NANOSECONDS", 0)
+
+
+def test_a_second_run_reads_no_file_and_gives_the_same_table(sealegs, encoded, settled, monkeypatch):
+    first = sealegs(*CLASSIFY)
+    monkeypatch.setattr(item.Item, "load", None)
+    second = sealegs(*CLASSIFY)
+    other_classes = sealegs("classify", "photos", "--classes", "cat,dog")
+    assert sum(encoded) == 12
+    assert second.out == first.out
+    assert "12 of them from the cache" in other_classes.err
+
+
+def test_moved_and_copied_files_are_not_encoded_again(sealegs, photos, encoded):
+    shutil.copy(photos / "00.png", photos / "00 copy.png")
+    sealegs(*CLASSIFY)
+    photos.rename("moved")
+    shutil.make_archive("packed", "zip", "moved")
+    for source in ("moved", "packed.zip"):
+        sealegs("embed", source, "-o", "e.parquet")
+    assert sum(encoded) == 12
+
+
+@pytest.mark.parametrize("clock", ["settled", None])
+def test_a_changed_file_is_encoded_again_even_with_its_old_size_and_date(request, sealegs, photos, clock):
+    clock and request.getfixturevalue(clock)
+    noise_image(20).save(path := photos / "x.bmp")
+    before, old = sealegs(*CLASSIFY).out, path.stat()
+    noise_image(21).save(path)
+    os.utime(path, ns=(old.st_atime_ns, old.st_mtime_ns))
+    after = sealegs(*CLASSIFY)
+    assert "12 of them from the cache" in after.err
+    assert rows(after.out)[-1] != rows(before)[-1]
+
+
+def test_each_model_and_feature_has_its_own_entries(sealegs, other_model_folder, encoded):
+    sealegs(*CLASSIFY)
+    assert "from the cache" not in sealegs(*CLASSIFY, "--model", other_model_folder).err
+    encoded.clear()
+    views = [*CLASSIFY, "--method", "zero-shot", "--set", "views=3"]
+    assert sealegs(*views).out == sealegs(*views).out
+    assert sum(encoded) == 12 * 2
+
+
+def test_it_is_shown_moved_cleared_and_turned_off(sealegs, cache_folder):
+    sealegs(*CLASSIFY, "--no-cache")
+    assert "0.0 MB" in sealegs("cache").out
+    assert not cache_folder.exists()
+    sealegs(*CLASSIFY)
+    assert cache_folder.stat().st_mode & 0o077 == 0
+    assert " 12  " in sealegs("cache").out
+    shutil.move(cache_folder, "elsewhere")
+    assert "12 of them from" in sealegs(*CLASSIFY, "--cache", "elsewhere").err
+    Path("elsewhere/mine.txt").touch()
+    sealegs("cache", "clear", "--cache", "elsewhere")
+    assert [path.name for path in Path("elsewhere").iterdir()] == ["mine.txt"]
+
+
+def test_a_damaged_cache_says_how_to_mend_it(sealegs):
+    sealegs(*CLASSIFY)
+    Cache().file.write_bytes(b"junk" * 999)
+    assert "sealegs cache clear" in sealegs(*CLASSIFY, status=1).err
+    sealegs("cache", "clear")
+    sealegs(*CLASSIFY)
+
+
+def test_the_library_writes_to_a_cache_only_if_given_one(model, photos, cache_folder):
+    classifier = Classifier(CLASSES, model=model)
+    plain = classifier.predict(Folder(photos))
+    assert not cache_folder.exists()
+    for reused in (0, 12):
+        result = classifier.predict(open_source(photos, cache=(cache := Cache())))
+        np.testing.assert_array_equal(result.probabilities, plain.probabilities)
+        assert cache.reused == reused
+
+
+@pytest.mark.parametrize("mode", [[], ["--online"], ["--method", "zero-shot"]])
+@pytest.mark.parametrize("batches", [1, 2])
+def test_a_stopped_run_goes_on_with_the_same_batches(sealegs, encoded, monkeypatch, mode, batches):
+    command = [*CLASSIFY, *mode, "--top-k", 4, "-o"]
+    sealegs(*command, "whole.csv", "--no-cache")
+    counting = ImageEncoder.standardise
+    encoded.clear()
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            ImageEncoder, "standardise", lambda *given: 1 / (batches - len(encoded)) and counting(*given)
+        )
+        with pytest.raises(ZeroDivisionError):
+            sealegs(*command, "t.csv")
+    sealegs(*command, "t.csv")
+    assert Path("t.csv").read_text() == Path("whole.csv").read_text()
+    assert encoded == [4, 4, 4]
+
+
+@pytest.fixture
+def long_run(sealegs, photos, model):
+    for number in range(12, 600):
+        noise_image(number).save(photos / f"{number}.png")
+    return [*SEALEGS, *CLASSIFY, "--model", model.name, "--device", "cpu"]
+
+
+def stored():
+    return sum(images for *_, images in Cache().contents())
+
+
+def test_after_sigkill_two_runs_share_the_cache_and_leave_no_litter(sealegs, long_run, tmp_path):
+    with subprocess.Popen([*long_run, "-o", "0.csv"]) as killed:
+        while stored() < 40 and killed.poll() is None:
+            time.sleep(0.01)
+        killed.kill()
+    assert killed.returncode == -signal.SIGKILL
+    assert not (tmp_path / "0.csv").exists()
+    runs = [subprocess.Popen([*long_run, "-o", f"{number}.csv"]) for number in range(2)]
+    assert [run.wait() for run in runs] == [0, 0]
+    assert stored() == 600
+    assert {path.name for path in tmp_path.iterdir()} == {"photos", "0.csv", "1.csv"}
+    never_stopped = [row["label"] for row in rows(sealegs(*CLASSIFY, "--no-cache").out)]
+    assert all(
+        [row["label"] for row in rows(Path(f"{n}.csv").read_text())] == never_stopped for n in range(2)
+    )
+
+
+@pytest.mark.parametrize(
+    ("room", "more", "message"),
+    [
+        (8 * 16384, [], "cannot use the cache"),
+        (20_000, ["--no-cache"], "set TMPDIR"),
+        (2_000, ["--no-cache", "--online"], "cannot write kept.csv"),
+    ],
+)
+def test_a_full_disk_is_named_and_loses_nothing(sealegs, long_run, tmp_path, room, more, message):
+    Path("kept.csv").write_text("old")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        [line] = sealegs(*CLASSIFY, *more, "-o", "kept.csv", status=1).err.splitlines()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert message in line
+    assert Path("kept.csv").read_text() == "old"
+    assert {path.name for path in tmp_path.iterdir()} == {"photos", "kept.csv"}
+    assert (stored() > 0) == (not more)

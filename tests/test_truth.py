@@ -1,0 +1,94 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import CLASSES, NAMES, noise_image, rows
+
+from sealegs import ClassSpec, Folder, Result, SealegsError, open_source
+from sealegs.bench.metrics import accuracy_interval
+from sealegs.bench.truth import judge, read_truth
+from sealegs.inputs.classes import as_classes
+from sealegs.outputs.tally import Tally
+
+SPECS = as_classes([*CLASSES, ClassSpec("other", background=True)])
+CLASSIFY = ["classify", "photos", "--classes", NAMES]
+
+
+def test_wilsons_interval_on_a_published_case():
+    # Newcombe 1998, table II: 81 of 263.
+    assert accuracy_interval(np.arange(263) < 81) == pytest.approx((25.53, 36.62), abs=0.01)
+
+
+def test_a_verdict_worked_by_hand():
+    labels, zero_shot = ["forest", "river", "river", None, None], ["river", "river", "river", "forest", None]
+    probabilities = np.array([[0.9], [0.4], [0.8], [0.7], [0]], np.float32)
+    tally = Tally(SPECS, min_confidence=0.5)
+    tally.add(Result([None] * 5, labels, np.zeros(5, int), probabilities, zero_shot, [None] * 4 + ["bad"]))
+    verdict = judge({0: 0, 1: 0, 2: 1, 3: tally.background, 4: 0}, tally, "keel")
+    assert (verdict.images, verdict.zero_shot.value, verdict.adapted.value) == (4, 25, 75)
+    assert verdict.gain.low < 0 < verdict.gain.value == 50
+    assert verdict.kept == (3, 100)
+    assert verdict.matrix(9)[:2] == (["forest", "river", "(background)"], [[1, 1, 0], [0, 1, 0], [0, 0, 1]])
+    assert verdict.matrix(2)[0] == ["forest", "river"]
+    assert "no clear difference" in verdict.conclusion()
+    assert judge({4: 0}, tally, "keel") is None
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "path,label\n00.png,river\na/01.png,annual crop land\nb/c/02.png,other\n03.png,\n",
+        "\ufeffClass;File name\r\nRiver;./00.png\r\n\r\nannual_crop_land ; a\\01.png\r\nother;02.png\r\n",
+        "path,label,truth\n/x/photos/00.png,x,river\nphotos/a/01.png,x,Annual Crop Land\nc/02.png,x,other",
+    ],
+)
+def test_a_csv_as_people_write_it(photos, tmp_path, content):
+    (tmp_path / "t.csv").write_bytes(content.encode())
+    source = Folder(photos)
+    truth = read_truth(tmp_path / "t.csv", source, SPECS)
+    assert {source.files[row]: code for row, code in truth.items()} == {
+        "00.png": 1,
+        "a/01.png": 2,
+        "b/c/02.png": 4,
+    }
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("00.png,lake", "line 2: 'lake' is not one of the classes"),
+        ("00.png,river\n00.png,forest", "two different labels"),
+        ("01.png,river", "'01.png' fits several images"),
+        ("gone.png,river", "none of its 1 images is in the source"),
+    ],
+)
+def test_labels_that_could_be_misread_are_refused(photos, tmp_path, content, message):
+    noise_image(50).save(photos / "b" / "01.png")
+    (tmp_path / "t.csv").write_text(f"path,label\n{content}")
+    with pytest.raises(SealegsError, match=message):
+        read_truth(tmp_path / "t.csv", Folder(photos), SPECS)
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_class_folders_hold_links_or_copies_under_any_name(photos, tmp_path, packed):
+    for name in ("river", "Forest"):
+        (tmp_path / "truth" / name).mkdir(parents=True)
+    shutil.copy(photos / "a/01.png", tmp_path / "truth/river/00.png")
+    (tmp_path / "truth/Forest/link.png").symlink_to(photos / "03.png")
+    noise_image(99).save(tmp_path / "truth/river/06.png")
+    source = open_source(shutil.make_archive(tmp_path / "p", "gztar", photos) if packed else photos)
+    with pytest.warns(UserWarning, match="1 of the images .* not in the source, such as 'river/06.png'"):
+        truth = read_truth(tmp_path / "truth", source, SPECS)
+    assert {[*source.paths()][row]: code for row, code in truth.items()} == {"a/01.png": 1, "03.png": 0}
+
+
+def test_true_labels_are_scored_and_change_no_row(sealegs):
+    plain = sealegs(*CLASSIFY, "--copy-into", "sorted").out
+    Path("t.csv").write_text("path,label\n" + "".join(f"{row['path']},river\n" for row in rows(plain)))
+    share = np.mean([row["label"] == "river" for row in rows(plain)])
+    for truth, accuracy in (("t.csv", f"{share:.1%}"), ("sorted", "100.0%")):
+        scored = sealegs(*CLASSIFY, "--truth", truth)
+        assert scored.out == plain
+        assert "Accuracy on 12 images" in scored.err
+        assert f"keel       {accuracy:>6}" in scored.err
