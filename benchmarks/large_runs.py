@@ -103,7 +103,7 @@ def files(data: Path) -> None:
 
 
 def many_files(_: Path) -> None:
-    """Copies of a few images, so that all but those come from the cache: this is all the work but encoding."""
+    """Copies of a few images are encoded once, so this is all the work but encoding."""
     originals = []
     for seed in range(40):
         Image.fromarray(np.random.default_rng(seed).integers(0, 256, (8, 8, 3), np.uint8)).save(

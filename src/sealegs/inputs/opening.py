@@ -29,7 +29,7 @@ def open_source(
     *names: str | os.PathLike[str], cache: Cache | None = None, image_column: str | None = None
 ) -> Source:
     """Folders, image files, lists of paths ("-" is standard input), zips, tars and Parquet files, as one."""
-    typed = [*map(os.fspath, names)]
+    typed = [os.fspath(name) for name in names]
     if all(map(_is_photo, typed)):
         opened: list[tuple[str, Source]] = [("", PathList(typed))]
     else:

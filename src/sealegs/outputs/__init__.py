@@ -1,1 +1,1 @@
-"""What goes out: tables, embedding files and summaries."""
+"""What goes out: tables, embedding files, summaries, the report and class folders."""
