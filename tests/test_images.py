@@ -83,6 +83,10 @@ def test_a_damaged_file_gives_a_label_or_an_error(classifier, kind, place, value
     assert (result.labels[0] is None) != (result.errors[0] is None)
 
 
+def test_sixteen_bit_transparency_shows_white():
+    assert decode(saved(Image.new("I;16", (4, 4)), transparency=0)).getpixel((0, 0)) == (255, 255, 255)
+
+
 def test_cmyk_with_a_damaged_profile_is_still_read():
     content = saved(Image.new("CMYK", (8, 8), (0, 255, 255, 0)), "TIFF", icc_profile=b"not a profile")
     assert decode(content).getpixel((0, 0)) == (255, 0, 0)

@@ -128,6 +128,45 @@ def test_shards_are_given_one_by_one_or_as_their_folder(sealegs, tmp_path):
     assert "is also an input" in error
 
 
+def test_bad_files_among_shards_cost_a_row_each(sealegs, tmp_path, files):
+    (tmp_path / "set").mkdir()
+    write_tar("set/a.tar", files)
+    clean = table_of(sealegs, "set")
+    for name in ("b.tar", "c.zip", "d.parquet", "bad.jpg", "README.md"):
+        Path("set", name).touch()
+    table = table_of(sealegs, "set")
+    assert table[:12] == clean
+    assert [row["path"] for row in table if row["error"]] == ["b.tar", "c.zip", "d.parquet", "bad.jpg"]
+    assert "Skipped 1 other file: 1 .md." in sealegs("embed", "set", "-o", "e.parquet").err
+
+
+def test_all_that_a_shell_finds_in_a_folder_is_a_source(sealegs, photos):
+    (photos / "00.txt").write_text("a caption")
+    (photos / "empty").mkdir()
+    assert by_path(table_of(sealegs, *Path("photos").iterdir()), "photos/") == by_path(
+        table_of(sealegs, "photos")
+    )
+
+
+@pytest.mark.parametrize("root", [".", ".mine"])
+def test_what_find_lists_in_hidden_folders_is_skipped(tmp_path, root):
+    names = ["", "/x.png", "/@eaDir/x.png/thumb.jpg", "/.Trash/old.jpg"]
+    (tmp_path / root).mkdir(exist_ok=True)
+    (tmp_path / "l.txt").write_text("".join(f"{root}{name}\0" for name in names))
+    assert [*open_source(tmp_path / "l.txt").paths()] == [Path(root, "x.png").as_posix()]
+
+
+def test_a_stretch_of_zeros_in_a_tar_is_not_passed_over(classifier, tmp_path):
+    content = bytearray(
+        write_tar(path := tmp_path / "p.tar", {f"{n}.png": bytes(512) for n in range(40)}).read_bytes()
+    )
+    content[1024 : 30 * 1024] = bytes(29 * 1024)
+    path.write_bytes(content)
+    result = classifier.predict(open_source(path))
+    assert result.paths[:3] == ["0.png", "p.tar", "30.png"]
+    assert "part of it is zeros" in result.errors[1]
+
+
 def test_several_embedding_files_are_one_source(sealegs):
     for part in ("a", "b"):
         sealegs("embed", f"photos/{part}", "-o", f"{part}.parquet")
@@ -219,6 +258,8 @@ def test_a_zip_name_in_utf8_needs_no_flag(tmp_path):
     path = write_zip(tmp_path / "p.zip", {"cafXX.png": PNG})
     path.write_bytes(path.read_bytes().replace(b"cafXX", "café".encode()))
     assert [*open_source(path).paths()] == ["café.png"]
+    path.write_bytes(path.read_bytes().replace("café".encode(), "caféé".encode("cp437")))
+    assert [*open_source(path).paths()] == ["caféé.png"]
 
 
 def test_a_parquet_file_with_several_image_columns_asks_for_one(classifier, tmp_path):

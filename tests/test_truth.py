@@ -40,7 +40,7 @@ def test_a_verdict_worked_by_hand():
     [
         "path,label\n00.png,river\na/01.png,annual crop land\nb/c/02.png,other\n03.png,\n",
         "\ufeffClass;File name\r\nRiver;./00.png\r\n\r\nannual_crop_land ; a\\01.png\r\nother;02.png\r\n",
-        "path,label,truth\n/x/photos/00.png,x,river\nphotos/a/01.png,x,Annual Crop Land\nc/02.png,x,other",
+        "path,label,truth\n../photos/00.png,x,river\nphotos/a/01.png,x,Annual Crop Land\nc/02.png,x,other",
     ],
 )
 def test_a_csv_as_people_write_it(photos, tmp_path, content):
@@ -60,6 +60,7 @@ def test_a_csv_as_people_write_it(photos, tmp_path, content):
         ("00.png,lake", "line 2: 'lake' is not one of the classes"),
         ("00.png,river\n00.png,forest", "two different labels"),
         ("01.png,river", "'01.png' fits several images"),
+        ("other/trip/00.png,river", "none of its 1 images"),
         ("gone.png,river", "none of its 1 images is in the source"),
     ],
 )
@@ -67,6 +68,12 @@ def test_labels_that_could_be_misread_are_refused(photos, tmp_path, content, mes
     noise_image(50).save(photos / "b" / "01.png")
     (tmp_path / "t.csv").write_text(f"path,label\n{content}")
     with pytest.raises(SealegsError, match=message):
+        read_truth(tmp_path / "t.csv", Folder(photos), SPECS)
+
+
+def test_a_column_added_to_the_table_is_not_passed_over_for_the_predictions(photos, tmp_path):
+    (tmp_path / "t.csv").write_text("path,label,zero_shot_label,mine\n00.png,river,river,forest")
+    with pytest.raises(SealegsError, match="under label or mine"):
         read_truth(tmp_path / "t.csv", Folder(photos), SPECS)
 
 

@@ -1,10 +1,14 @@
-"""The one error that bad input raises, and helpers that keep its message to a line."""
+"""The error that bad input raises, and helpers that keep its message to a line."""
 
 import textwrap
 
 
 class SealegsError(ValueError):
     """Input that sealegs cannot use. The message is one line and names the cause."""
+
+
+class DamagedArchiveError(SealegsError):
+    """A zip, tar or Parquet file that cannot be read as one."""
 
 
 def brief(error: BaseException) -> str:

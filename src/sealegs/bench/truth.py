@@ -5,7 +5,7 @@ import re
 import unicodedata
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,7 +27,19 @@ from sealegs.outputs.verdict import Estimate, Verdict
 MAX_FILE_MEBIBYTES = 64
 
 _PATH_HEADINGS = ("path", "filepath", "imagepath", "file", "filename", "image", "imagename", "photo")
-_LABEL_HEADINGS = ("truelabel", "truth", "groundtruth", "label", "class", "classname", "category")
+_TABLES_OWN_HEADINGS = re.compile(r"path|(label|confidence)\d*|zeroshotlabel|error")
+_LABEL_HEADINGS = (
+    "truth",
+    "truelabel",
+    "trueclass",
+    "groundtruth",
+    "correctlabel",
+    "actual",
+    "label",
+    "class",
+    "classname",
+    "category",
+)
 
 
 @dataclass(frozen=True)
@@ -104,6 +116,9 @@ def _from_csv(path: Path, codes: _Codes) -> list[_Known]:
     if sheet is None:
         raise SealegsError("it must be class folders, or a CSV file whose header has `path` and `label`")
     known, (path_column, label_column) = [], columns(sheet.headings)
+    added = [name for name in sheet.headings if name and not _TABLES_OWN_HEADINGS.fullmatch(name)]
+    if sheet.headings[label_column] == "label" and "zeroshotlabel" in sheet.headings and added:
+        raise SealegsError(f"the true labels could be under label or {added[0]}; call their column `truth`")
     for line, cells in sheet.rows:
         try:
             if cells[label_column]:
@@ -116,34 +131,36 @@ def _from_csv(path: Path, codes: _Codes) -> list[_Known]:
 def _parts(path: str) -> tuple[str, ...]:
     # A backslash is Windows's separator, unless it is the table's escape for a byte.
     parts = re.split(r"/|\\(?!x[89a-f][0-9a-f])", unicodedata.normalize("NFC", path))
-    return tuple(part for part in parts if part not in ("", "."))
+    return tuple(part for part in parts if part not in ("", ".", ".."))
 
 
 def _by_path(known: Sequence[_Known], source: Source) -> dict[int, int]:
-    """From places in `known` to rows. One path may be the end of the other, and the closest row wins."""
-    whole, ends = defaultdict(list), defaultdict(list)
+    """From places in `known` to rows. A path is the table's, or else the end of just one image's."""
+    places = defaultdict(list)
     for place, each in enumerate(known):
-        whole[parts := _parts(each.path)].append(place)
-        for start in range(1, len(parts)):
-            ends[parts[start:]].append(place)
-    best: dict[int, tuple[int, int]] = {}
-    tied = set()
-    for row, path in enumerate(source.paths()):
-        parts = _parts(path or "")
-        matches = [(place, 2 * len(parts)) for place in ends.get(parts, ())]
-        for start in range(len(parts)):
-            matches += [(p, 2 * len(parts[start:]) + (start == 0)) for p in whole.get(parts[start:], ())]
-        for place, closeness in matches:
-            if place not in best or closeness > best[place][0]:
-                best[place] = closeness, row
-                tied.discard(place)
-            elif closeness == best[place][0]:
-                tied.add(place)
-    if tied:
-        raise SealegsError(
-            f"{quoted(known[min(tied)].path)} fits several images; give its path as the table does"
-        )
-    return {place: row for place, (_, row) in best.items()}
+        places[_parts(each.path)].append(place)
+    exact, ends = defaultdict(set), defaultdict(set)
+    for row, (path, file) in enumerate(_paths_and_files(source)):
+        if (own := _parts(path or "")) in places:
+            exact[own].add(row)
+        for parts in (own, _parts(os.path.abspath(file)) if file else ()):  # noqa: PTH100
+            for end in (parts[start:] for start in range(len(parts))):
+                if end in places:
+                    ends[end].add(row)
+    rows = {}
+    for parts, (row, *others) in (ends | exact).items():
+        if others:
+            raise SealegsError(
+                f"{quoted('/'.join(parts))} fits several images; give its path as the table does"
+            )
+        rows.update(dict.fromkeys(places[parts], row))
+    return rows
+
+
+def _paths_and_files(source: Source) -> Iterator[tuple[str | None, str | os.PathLike[str] | None]]:
+    if isinstance(source, ImageSource):
+        return ((item.path, item.file) for item in source.items())
+    return ((path, None) for path in source.paths())
 
 
 def _by_content(known: Sequence[_Known], source: ImageSource) -> dict[int, int]:

@@ -11,14 +11,13 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any, Self
 
-from sealegs.errors import SealegsError, brief
+from sealegs.errors import DamagedArchiveError, SealegsError, brief
 from sealegs.inputs.file_kinds import clutter_kind
 from sealegs.inputs.images import ImageSource
 from sealegs.inputs.item import Item, Member, file_stamp, printable_path
 
-TAR_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
-
 _DAMAGE = (OSError, EOFError, ValueError, tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
+_MOST_BLOCKS_AT_AN_END = 21
 _ENCRYPTED_FLAG, _UTF8_FLAG = 0x1, 0x800
 
 
@@ -39,7 +38,7 @@ class Zip(ImageSource):
         try:
             archive = zipfile.ZipFile(self._path)
         except (*_DAMAGE, NotImplementedError) as error:
-            raise SealegsError(f"cannot read {self._path} as a zip file: {brief(error)}") from error
+            raise DamagedArchiveError(f"cannot read {self._path} as a zip file: {brief(error)}") from error
         with archive:
             for info in sorted(archive.infolist(), key=_zip_name):
                 if (name := _zip_name(info)).endswith("/"):
@@ -57,7 +56,10 @@ class Zip(ImageSource):
 def _zip_name(info: zipfile.ZipInfo) -> str:
     """macOS and Linux write UTF-8 names without the flag that says so."""
     name = info.filename.replace("\\", "/")
-    return name if info.flag_bits & _UTF8_FLAG else name.encode("cp437").decode(errors="backslashreplace")
+    try:
+        return name if info.flag_bits & _UTF8_FLAG else name.encode("cp437").decode()
+    except UnicodeError:
+        return name
 
 
 def _zip_head(archive: zipfile.ZipFile, info: zipfile.ZipInfo, count: int) -> bytes:
@@ -68,18 +70,22 @@ def _zip_head(archive: zipfile.ZipFile, info: zipfile.ZipInfo, count: int) -> by
 class _CheckedHeader(tarfile.TarInfo):
     """tarfile takes a damaged header, or a cut between two files, for the archive's end."""
 
+    follows_a_hole = False
+
     @classmethod
     def fromtarfile(cls, archive: Any) -> Self:
-        ended, archive.ended = getattr(archive, "ended", False), False
+        zeros, archive.zero_blocks = getattr(archive, "zero_blocks", 0), 0
         try:
-            return super().fromtarfile(archive)
+            header = super().fromtarfile(archive)
         except tarfile.EOFHeaderError:  # type: ignore[attr-defined]
-            archive.ended = True
+            archive.zero_blocks = zeros + 1
             raise
         except tarfile.HeaderError as error:
-            if ended and not isinstance(error, tarfile.InvalidHeaderError):  # type: ignore[attr-defined]
+            if zeros and not isinstance(error, tarfile.InvalidHeaderError):  # type: ignore[attr-defined]
                 raise
             raise tarfile.ReadError(str(error)) from error
+        header.follows_a_hole = zeros > _MOST_BLOCKS_AT_AN_END
+        return header
 
 
 class Tar(ImageSource):
@@ -98,6 +104,11 @@ class Tar(ImageSource):
             try:
                 while info := archive.next():
                     archive.members.clear()  # type: ignore[attr-defined]  # or it keeps every header
+                    if getattr(info, "follows_a_hole", False):
+                        yield Item(
+                            printable_path(self._path.name),
+                            SealegsError("the archive is damaged: part of it is zeros"),
+                        )
                     if info.isdir():
                         continue
                     name = printable_path(info.name)
@@ -119,7 +130,7 @@ class Tar(ImageSource):
             return tarfile.open(self._path, tarinfo=_CheckedHeader, ignore_zeros=True)
         except _DAMAGE as error:
             cause = brief(error) if isinstance(error, OSError) else "it is not one, or its start is damaged"
-            raise SealegsError(f"cannot read {self._path} as a tar file: {cause}") from error
+            raise DamagedArchiveError(f"cannot read {self._path} as a tar file: {cause}") from error
 
 
 def _tar_member(archive: tarfile.TarFile, info: tarfile.TarInfo) -> IO[bytes]:

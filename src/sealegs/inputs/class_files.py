@@ -18,8 +18,10 @@ _WORDING = re.compile(r"(wording|synonym|alias|aliase|prompt)s?\d*")
 _BACKGROUND = re.compile(r"(is)?background")
 _NUMBER = re.compile(r"(class|label|category)?(id|index|idx|number|no|)")
 _WORDS_OF_A_TITLE = re.compile(
-    r"\b(class(es)?|labels?|names?|categor(y|ies)|types?|species|tags|list)\b|:$|^#|^sep=", re.I
+    r"\b(class(es)?|labels?|names?|categor(y|ies)|types?|species|tags|list)\b|:$|^#|^`|^sep=", re.I
 )
+_NO_NAME = re.compile(r"^(#( |#|$)|//|```|[\[\]{}]$)|\t")
+_BULLET = re.compile(r"^(\d+[.):]|[-*•])\s+")
 _YES, _NO = {"true", "yes", "y", "x", "1"}, {"false", "no", "n", "0", "", "none"}
 
 
@@ -37,10 +39,18 @@ def read_classes(path: str | Path, further: Sequence[ClassSpec] = ()) -> tuple[C
 
 
 def _from_lines(text: str) -> list[ClassSpec]:
-    lines = [line for line in text.splitlines() if line.strip()]
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
     if len(lines) == 1 and re.search("[,;\t]", lines[0]):
         raise SealegsError("its names are all on one line; give one class name a line")
-    return [*map(ClassSpec, lines)]
+    numbered = len(lines) > 1 and all(line.startswith(f"{n} ") for n, line in enumerate(lines))
+    for place, line in enumerate(lines):
+        if numbered or _NO_NAME.search(line) or (place == 0 and _LABEL.fullmatch(heading(line))):
+            raise SealegsError(
+                f"{quoted(line)} may not be a class; give just the names, or CSV with a header"
+            )
+    if all(map(_BULLET.match, lines)):
+        lines = [_BULLET.sub("", line) for line in lines]
+    return [ClassSpec(re.sub(r"""^(["'])(.*)\1$""", r"\2", line.rstrip(",; "))) for line in lines]
 
 
 def _from_csv(text: str) -> list[ClassSpec]:
@@ -91,6 +101,8 @@ def _from_records(headings: Sequence[str], records: Sequence[tuple[str, Sequence
 
 
 def _wordings(cell: Any) -> list[str]:
+    if isinstance(cell, str) and "," in cell and not re.search("[|;\n]", cell):
+        raise SealegsError(f"{quoted(cell)} could be one wording or several; put | after each")
     given = re.split("[|;\n]", cell) if isinstance(cell, str) else [] if cell is None else cell
     if not isinstance(given, list) or not all(isinstance(wording, str) for wording in given):
         raise SealegsError("wordings must be text, or a list of it")
@@ -121,10 +133,10 @@ def _from_json(text: str) -> list[ClassSpec]:
         content = json.loads(text, object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError) as error:
         raise SealegsError(f"it is not JSON: {brief(error)}") from error
-    if isinstance(content, dict) and len(content) == 1:
-        (content,) = content.values()
-    elif isinstance(content, dict) and (wrapper := next((k for k in content if _is_wrapper(k)), None)):
-        raise SealegsError(f"{quoted(wrapper)} could be a class or the list of them; keep only the list")
+    if isinstance(content, dict) and (wrapper := next(filter(_is_wrapper, content), None)):
+        if len(content) > 1:
+            raise SealegsError(f"{quoted(wrapper)} could be a class or the list of them; keep only the list")
+        content = content[wrapper]
     if isinstance(content, dict):
         content = _entries_of(content)
     if not isinstance(content, list):
@@ -144,9 +156,12 @@ def _is_wrapper(key: str) -> bool:
 
 
 def _entries_of(mapping: dict[str, Any]) -> list[Any]:
-    places = [str(place) for place in range(len(mapping))]
-    if mapping.keys() == set(places) and all(isinstance(value, str) for value in mapping.values()):
-        return [mapping[place] for place in places]
+    if all(key.isdecimal() and len(key) < 10 for key in mapping):
+        if not all(isinstance(value, str) for value in mapping.values()):
+            raise SealegsError(
+                "its keys are numbers, which could be labels or places; give a list of classes"
+            )
+        return [mapping[key] for key in sorted(mapping, key=int)]
     if all(type(value) is int for value in mapping.values()):
         return sorted(mapping, key=mapping.__getitem__)
     return [

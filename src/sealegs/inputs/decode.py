@@ -135,7 +135,10 @@ def _upright_rgb(image: Image.Image) -> Image.Image:
         image = image.transpose(turn)
     if image.mode.startswith("I"):
         # convert() would clip 16-bit grey to white.
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        deep = np.asarray(image)
+        tones = (deep >> 8).astype(np.uint8)
+        tones[deep == image.info.get("transparency", -1)] = 255
+        image = Image.fromarray(tones)
     if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
         # Inks have no colours without their profile. A damaged one leaves convert()'s rough rule.
         with suppress(ImageCms.PyCMSError):
@@ -143,5 +146,9 @@ def _upright_rgb(image: Image.Image) -> Image.Image:
             image = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
     if image.has_transparency_data:
         # convert() would show whatever lies under the transparency, which is usually black.
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        layer, image = (
+            image if image.mode == "RGBA" else image.convert("RGBA"),
+            Image.new("RGB", image.size, "white"),
+        )
+        image.paste(layer, mask=layer)
     return image if image.mode == "RGB" else image.convert("RGB")

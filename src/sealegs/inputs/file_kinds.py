@@ -18,6 +18,7 @@ PHOTO_EXTENSIONS = _READABLE | UNREADABLE
 
 # Bins, thumbnails and metadata that macOS, Windows and network drives keep among photos.
 _SYSTEM_FOLDERS = {"__MACOSX", "$RECYCLE.BIN", "System Volume Information", "@eaDir", "#recycle"}
+_ARCHIVE_ENDINGS = (".zip", ".parquet", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 _KINDS_SHOWN = 4
 
 HIDDEN = "hidden"
@@ -25,6 +26,10 @@ HIDDEN = "hidden"
 
 def extension(name: str) -> str:
     return PurePosixPath(name).suffix.lower()
+
+
+def is_archive(name: str) -> bool:
+    return name.lower().endswith(_ARCHIVE_ENDINGS)
 
 
 def is_hidden(part: str) -> bool:

@@ -7,17 +7,13 @@ from functools import partial
 from pathlib import Path
 
 from sealegs.errors import SealegsError, brief
-from sealegs.inputs.file_kinds import HIDDEN, clutter_kind, describe_skipped, is_hidden
+from sealegs.inputs.file_kinds import HIDDEN, clutter_kind, is_archive, is_hidden
 from sealegs.inputs.images import ImageSource
 from sealegs.inputs.item import Item, printable_path, read_head
 
 
-class NoImagesError(SealegsError):
-    pass
-
-
-class Folder(ImageSource):
-    """Every image file at any depth, sorted by relative path. Links are followed, to each folder once."""
+class Listing(ImageSource):
+    """A folder's loose images, of which there may be none, and the names of the archives beside them."""
 
     loose = True
 
@@ -29,24 +25,31 @@ class Folder(ImageSource):
             raise SealegsError(
                 f"{self.path} is not a folder" if self.path.exists() else f"no such folder: {path}"
             )
-        skipped = self.skipped = Counter[str]()
-        self.files = []
-        for name, is_file in walk(self.path, skipped):
+        self.skipped: Counter[str] = Counter()
+        self.files: list[str] = []
+        self.archives: list[str] = []
+        for name, is_file in _walk(self.path, self.skipped):
             if is_file and (kind := clutter_kind(name, partial(read_head, f"{self.path}/{name}"))):
-                skipped[kind] += 1
+                self.skipped[kind] += 1
+                self.archives += [name] if is_archive(name) else []
             else:
                 self.files.append(name)
         self.files.sort()
         self.size = len(self.files)
-        if not self.files:
-            others = f" (skipped: {describe_skipped(skipped)})" if skipped else ""
-            raise NoImagesError(f"no images in the folder {self.path}{others}")
 
     def items(self) -> Iterator[Item]:
         return (Item(printable_path(file), f"{self.path}/{file}") for file in self.files)
 
 
-def walk(root: Path, skipped: Counter[str]) -> Iterator[tuple[str, bool]]:
+class Folder(Listing):
+    """Every image file at any depth, sorted by relative path. Links are followed, to each folder once."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        super().__init__(path)
+        self.check_not_empty(f"the folder {self.path}")
+
+
+def _walk(root: Path, skipped: Counter[str]) -> Iterator[tuple[str, bool]]:
     """The relative path of each file, with True, and of each folder that cannot be listed, with False."""
     visited = set()
     # Links wait at the back, so that a folder goes by its own name where it has one.

@@ -2,25 +2,22 @@
 
 import os
 import sys
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain
 from pathlib import Path
 
-from sealegs.batch import EMBEDDING, Feature
-from sealegs.errors import SealegsError, brief
-from sealegs.inputs.archives import TAR_ENDINGS, Tar, Zip
+from sealegs.batch import EMBEDDING
+from sealegs.errors import DamagedArchiveError, SealegsError, brief
+from sealegs.inputs.archives import Tar, Zip
 from sealegs.inputs.cache import Cache
+from sealegs.inputs.decode import HEAD_BYTES, extension_for
 from sealegs.inputs.embedding_file import EmbeddingFile
-from sealegs.inputs.file_kinds import PHOTO_EXTENSIONS, describe_skipped, extension
-from sealegs.inputs.folder import Folder, NoImagesError, walk
+from sealegs.inputs.file_kinds import PHOTO_EXTENSIONS, extension, is_archive
+from sealegs.inputs.folder import Listing
 from sealegs.inputs.images import ImageSource
-from sealegs.inputs.item import Item, printable_path
+from sealegs.inputs.item import read_head
+from sealegs.inputs.joined import Damaged, JoinedImages, join
 from sealegs.inputs.parquet import ParquetImages, image_columns, schema_of
 from sealegs.inputs.path_list import PathList, read_paths
-from sealegs.inputs.rows import Rows
 from sealegs.inputs.source import Source
-from sealegs.model.clip import Model
 
 _LIST_EXTENSIONS = (".txt", ".lst", ".list")
 
@@ -30,25 +27,34 @@ def open_source(
 ) -> Source:
     """Folders, image files, lists of paths ("-" is standard input), zips, tars and Parquet files, as one."""
     typed = [os.fspath(name) for name in names]
-    if all(map(_is_photo, typed)):
-        opened: list[tuple[str, Source]] = [("", PathList(typed))]
+    if len(typed) == 1:
+        source = _open_one(typed[0], image_column)
     else:
-        opened = [(name, _open_one(name, image_column)) for name in typed]
-    source = opened[0][1] if len(opened) == 1 else _join(opened)
-    if source.size == 0:
-        others = f" (skipped: {describe_skipped(source.skipped)})" if source.skipped else ""
-        raise SealegsError(f"no images in {_describe(typed[0] if typed else 'an empty list')}{others}")
+        # As from `photos/*`, where a text file is a sidecar and no list.
+        among_photos = any(map(_is_photo, typed))
+        source = join([(name, _open_one_of_many(name, image_column, among_photos)) for name in typed])
+    source.check_not_empty(_describe(typed[0]) if len(typed) == 1 else "the sources")
     if isinstance(source, ImageSource):
         source.cache = cache
     return source
 
 
 def _describe(name: str) -> str:
-    return "the list on standard input" if name == "-" else name
+    return (
+        "the list on standard input" if name == "-" else f"the folder {name}" if Path(name).is_dir() else name
+    )
 
 
 def _is_photo(name: str) -> bool:
     return extension(name) in PHOTO_EXTENSIONS and Path(name).is_file()
+
+
+def _open_one_of_many(name: str, image_column: str | None, among_photos: bool) -> Source:
+    if not Path(name).is_file():
+        return _open_one(name, image_column)
+    if is_archive(name):
+        return _open_shard(Path(name), image_column)
+    return PathList([name]) if among_photos else _open_one(name, image_column)
 
 
 def _open_one(name: str, image_column: str | None) -> Source:
@@ -67,82 +73,59 @@ def _open_one(name: str, image_column: str | None) -> Source:
             raise SealegsError(f"cannot read the list {path}: {brief(error)}") from error
     if _is_photo(name):
         return PathList([name])
-    if extension(name) == ".parquet" and not image_column:
-        schema = schema_of(path)
-        if EMBEDDING in schema.names and ("path" in schema.names or not image_columns(schema)):
-            return EmbeddingFile(path)
-    if shard := _open_shard(path, image_column):
-        return shard
-    raise SealegsError(
-        f"the source {path} must be a folder, an image, or a .txt, .zip, .tar or .parquet file"
-    )
+    if not is_archive(name):
+        raise SealegsError(
+            f"the source {path} must be a folder, an image, or a .txt, .zip, .tar or .parquet file"
+        )
+    return _open_archive(path, image_column)
 
 
-def _open_shard(path: Path, image_column: str | None) -> ImageSource | None:
-    if path.name.lower().endswith(TAR_ENDINGS):
-        return Tar(path)
-    if extension(path.name) == ".zip":
-        return Zip(path)
-    return ParquetImages(path, image_column) if extension(path.name) == ".parquet" else None
+def _open_archive(path: Path, image_column: str | None) -> Source:
+    if extension(path.name) != ".parquet":
+        return Zip(path) if extension(path.name) == ".zip" else Tar(path)
+    schema = schema_of(path)
+    if (
+        EMBEDDING in schema.names
+        and not image_column
+        and ("path" in schema.names or not image_columns(schema))
+    ):
+        return EmbeddingFile(path)
+    return ParquetImages(path, image_column)
+
+
+def _open_shard(path: Path, image_column: str | None) -> Source:
+    """One of several, so that its damage must cost only a row."""
+    try:
+        return _open_archive(path, image_column)
+    except DamagedArchiveError as error:
+        return Damaged(path, error)
 
 
 def _open_folder(name: str, image_column: str | None) -> ImageSource:
     """A folder that has no loose images stands for the archives in it."""
+    folder = Listing(name)
+    if not folder.archives or any(_starts_as_an_image(folder.path / file) for file in folder.files):
+        return folder
+    shards = []
+    for inside in sorted(folder.archives):
+        if _may_hold_images(path := folder.path / inside):
+            shards.append((inside, _open_shard(path, image_column)))
+            folder.skipped[extension(inside)] -= 1
+    return JoinedImages([*((n, s) for n, s in shards if isinstance(s, ImageSource)), ("", folder)])
+
+
+def _starts_as_an_image(file: Path) -> bool:
     try:
-        return Folder(name)
-    except NoImagesError:
-        shards = []
-        for inside in sorted(inside for inside, is_file in walk(Path(name), Counter()) if is_file):
-            path = Path(name, inside)
-            holds_no_images = extension(inside) == ".parquet" and not image_columns(schema_of(path))
-            if not holds_no_images and (shard := _open_shard(path, image_column)):
-                shards.append((inside, shard))
-        if not shards:
-            raise
-        return _JoinedImages(shards)
+        return extension_for(read_head(file, HEAD_BYTES)) is not None
+    except OSError:
+        return False
 
 
-def _join(parts: Sequence[tuple[str, Source]]) -> Source:
-    images = [(name, source) for name, source in parts if isinstance(source, ImageSource)]
-    if images and len(images) < len(parts):
-        raise SealegsError("give either images or embedding files, not both")
-    return _JoinedImages(images) if images else _JoinedEmbeddings([source for _, source in parts])
-
-
-def _total_size(sources: Sequence[Source]) -> int | None:
-    sizes = [source.size for source in sources if source.size is not None]
-    return sum(sizes) if len(sizes) == len(sources) else None
-
-
-class _JoinedImages(ImageSource):
-    """Each path starts with the name of its folder or archive."""
-
-    def __init__(self, parts: Sequence[tuple[str, ImageSource]]) -> None:
-        self._parts = parts
-        sources = [source for _, source in parts]
-        self.size = _total_size(sources)
-        self.containers = [file for source in sources for file in source.containers]
-        self.loose = all(source.loose for source in sources)
-        self._count_skipped()
-
-    def items(self) -> Iterator[Item]:
-        for name, source in self._parts:
-            prefix = "" if isinstance(source, PathList) else f"{printable_path(name)}/"
-            yield from (Item(f"{prefix}{item.path}", item.content) for item in source.items())
-        self._count_skipped()
-
-    def _count_skipped(self) -> None:
-        self.skipped = sum((Counter(source.skipped) for _, source in self._parts), Counter[str]())
-
-
-class _JoinedEmbeddings(Source):
-    def __init__(self, sources: Sequence[Source]) -> None:
-        self._sources = sources
-        self.size = _total_size(sources)
-        self.containers = [file for source in sources for file in source.containers]
-
-    def read(self, model: Model, features: Mapping[str, Feature]) -> Iterator[Rows]:
-        return chain.from_iterable(source.read(model, features) for source in self._sources)
-
-    def paths(self) -> Iterator[str | None]:
-        return chain.from_iterable(source.paths() for source in self._sources)
+def _may_hold_images(archive: Path) -> bool:
+    """A data set's metadata, and our own outputs, are Parquet files too."""
+    try:
+        return archive.is_file() and (
+            extension(archive.name) != ".parquet" or bool(image_columns(schema_of(archive)))
+        )
+    except DamagedArchiveError:
+        return True

@@ -8,9 +8,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sealegs.errors import SealegsError, brief
+from sealegs.errors import DamagedArchiveError, SealegsError, brief
 from sealegs.inputs.images import ImageSource
-from sealegs.inputs.item import Item
+from sealegs.inputs.item import Item, printable_path
 
 _IMAGES_AT_A_TIME = 8
 _NAME_COLUMNS = ("path", "file_name", "filename")
@@ -23,7 +23,7 @@ def open_parquet(path: Path) -> Iterator[Any]:
         with path.open("rb") as raw:
             yield pq.ParquetFile(raw, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True)
     except (OSError, pa.ArrowException, UnicodeDecodeError) as error:
-        raise SealegsError(f"cannot read {path} as a Parquet file: {brief(error)}") from error
+        raise DamagedArchiveError(f"cannot read {path} as a Parquet file: {brief(error)}") from error
 
 
 def schema_of(path: Path) -> Any:
@@ -58,6 +58,12 @@ class ParquetImages(ImageSource):
         self._names = [name for name in _NAME_COLUMNS if name in schema.names][:1]
 
     def items(self) -> Iterator[Item]:
+        try:
+            yield from self._items()
+        except DamagedArchiveError as error:
+            yield Item(printable_path(self._path.name), SealegsError(f"the rest was not read: {error}"))
+
+    def _items(self) -> Iterator[Item]:
         with open_parquet(self._path) as file:
             batches = file.iter_batches(_IMAGES_AT_A_TIME, columns=[self._column, *self._names])
             for number, record in enumerate(record for batch in batches for record in batch.to_pylist()):

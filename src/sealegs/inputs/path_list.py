@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from sealegs.errors import SealegsError
-from sealegs.inputs.file_kinds import clutter_kind
+from sealegs.inputs.file_kinds import HIDDEN, clutter_kind, is_hidden
 from sealegs.inputs.images import ImageSource
 from sealegs.inputs.item import Item, printable_path, read_head
 
@@ -29,9 +29,12 @@ class PathList(ImageSource):
         self._base = _base_for(names, listed_in)
         skipped = self.skipped = Counter[str]()
         self._names = []
-        for typed in names:
-            name = typed if os.path.lexists(self._base / typed) else _tidy(typed)
-            if kind := _clutter_kind(self._base / name):
+        names = [name if os.path.lexists(self._base / name) else _tidy(name) for name in names]
+        # The folder that they share may be hidden: the user chose it.
+        shared = os.path.commonprefix([f"{name}/" for name in names]).rfind("/") + 1  # noqa: RUF071
+        for name in names:
+            hidden = any(map(is_hidden, name[shared:].split("/")))
+            if kind := HIDDEN if hidden else _clutter_kind(self._base / name):
                 skipped[kind] += 1
             else:
                 self._names.append(name)
@@ -63,7 +66,7 @@ def _clutter_kind(file: Path) -> str | None:
 def read_paths(file: IO[bytes], what: str) -> Iterator[str]:
     """One path a line, or between NUL bytes as `find -print0` gives them."""
     rest = file.read(MAX_LINE_BYTES).removeprefix(codecs.BOM_UTF8)
-    if rest.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in rest[:2]:
+    if rest.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise SealegsError(f"{what} must be UTF-8 text with one path a line")
     separator = re.compile(b"\0" if b"\0" in rest else b"[\r\n]")
     while rest:

@@ -7,6 +7,8 @@ from itertools import repeat
 from pathlib import Path
 
 from sealegs.batch import Feature
+from sealegs.errors import SealegsError
+from sealegs.inputs.file_kinds import describe_skipped
 from sealegs.inputs.rows import Rows
 from sealegs.model.clip import Model
 
@@ -31,3 +33,8 @@ class Source(ABC):
     def paths(self) -> Iterator[str | None]:
         """Every input's path, as its row gives it."""
         return repeat(None, self.size or 0)
+
+    def check_not_empty(self, name: str) -> None:
+        if self.size == 0:
+            others = f" (skipped: {describe_skipped(self.skipped)})" if self.skipped else ""
+            raise SealegsError(f"no images in {name}{others}")
