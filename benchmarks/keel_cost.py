@@ -13,6 +13,8 @@ import numpy as np
 from labelled import EmbeddedSet, peak_gigabytes, print_header, print_row, read_stream
 
 from sealegs import Classifier, Embeddings, load_model
+from sealegs.inputs.images import Images
+from sealegs.inputs.rows import Rows
 from sealegs.model.clip import Model
 
 MORE_THAN_THE_MEMORY = 4200
@@ -28,7 +30,13 @@ def look_alikes(stream: EmbeddedSet, count: int) -> np.ndarray:
 
 
 def files(data: Path, stream: EmbeddedSet, model: Model) -> None:
-    """The worst case: the memory is full. The two take turns, on the same files."""
+    print_header("Classes", "Call", "Zero-shot", "keel", "Added")
+    for each in (read_stream(data, "caltech101"), stream):
+        compare(data, each, model)
+
+
+def compare(data: Path, stream: EmbeddedSet, model: Model) -> None:
+    """With the memory full. Both are charged one encoding, whose time drifts more than they differ."""
     photos = sorted((data / "images" / "caltech-101").rglob("*.jpg"))[::8][:300]
     plain, keel = (Classifier(stream.classes, name, model) for name in ("zero-shot", "keel"))
     keel.fit(Embeddings(look_alikes(stream, MORE_THAN_THE_MEMORY))).predict(photos[:1])
@@ -37,16 +45,20 @@ def files(data: Path, stream: EmbeddedSet, model: Model) -> None:
         "`step`, 100 a call": ("step", [photos[100:200]]),
         "`step`, one a call": ("step", [[photo] for photo in photos[200:]]),
     }
-    print_header("Call", "Zero-shot", "keel", "Added")
     for case, (call, batches) in cases.items():
         seconds = Counter()
         for batch in batches:
+            started = time.perf_counter()
+            encoded = Rows.join([*Images(batch).read(model, model.embedding_features)]).batch.embeddings
+            encoding = time.perf_counter() - started
             for classifier in (plain, keel):
                 started = time.perf_counter()
-                getattr(classifier, call)(batch)
-                seconds[classifier] += time.perf_counter() - started
+                getattr(classifier, call)(Embeddings(encoded))
+                seconds[classifier] += encoding + time.perf_counter() - started
         added = seconds[keel] / seconds[plain] - 1
-        print_row(case, f"{seconds[plain]:.1f} s", f"{seconds[keel]:.1f} s", f"{added:.1%}")
+        print_row(
+            len(stream.classes), case, f"{seconds[plain]:.1f} s", f"{seconds[keel]:.1f} s", f"{added:.1%}"
+        )
 
 
 def million(_: Path, stream: EmbeddedSet, model: Model) -> None:

@@ -37,18 +37,20 @@ WEIGHTS = {
 CANDIDATES = [dict(zip(WEIGHTS, values, strict=True)) for values in product(*WEIGHTS.values())]
 
 BySet = dict[str, list[Scores]]
-"""Each set's scores, one for each of ROWS."""
+"""Each set's scores, one for each row."""
 
 
-def measure(data: Path, runner: Runner, settings: list[dict[str, float]]) -> list[BySet]:
-    contenders, results = (
-        [Contender("keel", each) for each in settings],
-        [defaultdict(list) for _ in settings],
-    )
-    for name, (call, kind) in product(set_names(data), ROWS):
-        grid = Grid(
-            [name], DataFolders([data / "embeddings"]), contenders, [kind], [call], orders=data / "streams"
-        )
+def measure(
+    data: Path,
+    runner: Runner,
+    settings: list[dict[str, float]],
+    names: list[str],
+    rows: list[tuple[str, str]],
+) -> list[BySet]:
+    contenders, folders = [Contender("keel", each) for each in settings], DataFolders([data / "embeddings"])
+    results = [defaultdict(list) for _ in settings]
+    for name, (call, kind) in product(names, rows):
+        grid = Grid([name], folders, contenders, [kind], [call], orders=data / "streams")
         for by_set, entry in zip(results, grid.run(runner), strict=True):
             by_set[name].append(entry.record.scores)
     return results
@@ -102,19 +104,22 @@ def print_peers(data: Path) -> None:
 
 
 def main(data: Path, output: Path = Path("bench-results")) -> None:
-    runner = Runner(output)
+    runner, names = Runner(output), set_names(data)
     print_peers(data)
     print()
     print_header("", *map(", ".join, ROWS), "Harms")
-    for title, by_set in zip(ABLATIONS, measure(data, runner, list(ABLATIONS.values())), strict=True):
+    ablations = measure(data, runner, list(ABLATIONS.values()), names, ROWS)
+    for title, by_set in zip(ABLATIONS, ablations, strict=True):
         print_gains(title, by_set)
-    candidates = measure(data, runner, CANDIDATES)
-    chosen = {name: best_without(name, candidates) for name in set_names(data)}
-    print_gains("Left out", {name: candidates[place][name] for name, place in chosen.items()})
+    candidates = measure(data, runner, CANDIDATES, names, [row for row in ROWS if row[0] == "fit_predict"])
+    chosen = {name: CANDIDATES[best_without(name, candidates)] for name in names}
+    print_gains(
+        "Left out", {name: measure(data, runner, [chosen[name]], [name], ROWS)[0][name] for name in names}
+    )
     print()
     print_header("Left out", *WEIGHTS)
-    for name, place in chosen.items():
-        print_row(name, *CANDIDATES[place].values())
+    for name, weights in chosen.items():
+        print_row(name, *weights.values())
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Frozen linear layers on an x86 processor, through oneDNN.
+"""Frozen linear layers and other large products on an x86 processor, through oneDNN.
 
 torch gives fp32 products to MKL, which on AMD processors runs them at half of oneDNN's speed. The
 arithmetic is fp32 either way.
@@ -21,6 +21,13 @@ def fast_linear_layers(device: torch.device) -> Iterator[None]:
     """It holds for this thread alone, and leaves the model as it is."""
     with _Redirect() if _APPLIES and device.type == "cpu" else nullcontext():
         yield
+
+
+def dot_products(rows: Tensor, others: Tensor) -> Tensor:
+    """rows @ others.T, with no gradient."""
+    if _APPLIES and rows.device.type == "cpu" and _suits(rows, others, None) and len(others):
+        return _product(rows, others, None)
+    return rows @ others.T
 
 
 class _Redirect(TorchFunctionMode):

@@ -10,6 +10,7 @@ from torch.nn.functional import embedding_bag, normalize
 from sealegs.batch import Batch
 from sealegs.methods.parts.recent import twins
 from sealegs.methods.parts.whitening import Whitening
+from sealegs.model.linear import dot_products
 
 _NEIGHBOURS = 30
 _LINK_TO_NOTHING = 0.1
@@ -45,7 +46,8 @@ class _Totals(NamedTuple):
 def _totals(assignments: Tensor, features: Tensor, logits: Tensor, base: _Totals | None) -> _Totals:
     counts, others = assignments.sum(dim=0), 1 - assignments
     voices = _voices(assignments, counts + base.counts if base else counts)
-    own = _Totals(counts, assignments.T @ features, voices.sum(), voices @ others, voices @ (others * logits))
+    sums = dot_products(features.T, assignments.T).T
+    own = _Totals(counts, sums, voices.sum(), voices @ others, voices @ (others * logits))
     return _Totals(*map(torch.add, own, base)) if base else own
 
 
@@ -123,14 +125,11 @@ class Consensus:
         trust = totals.voices / (totals.voices + _IMAGES_A_CLASS_FOR_HALF_THE_BIAS * len(totals.counts))
         bias = trust * totals.others_logits / (totals.others + _PSEUDO_COUNT)
         means = totals.features / (totals.counts + _PSEUDO_COUNT)[:, None]
-        likelihood = rows.features @ means.T - means.square().sum(dim=1) / 2
+        likelihood = dot_products(rows.features, means).sub_(means.square().sum(dim=1) / 2)
         votes = embedding_bag(rows.neighbours, self._assignments, mode="sum", per_sample_weights=rows.weights)
-        return (
-            rows.logits
-            - settings.bias_weight * bias
-            + settings.gaussian_weight * likelihood
-            + settings.neighbour_weight * votes
-        )
+        # In place: at 1,000 classes, new tensors would take a third of the time.
+        scores = likelihood.mul_(settings.gaussian_weight).add_(votes, alpha=settings.neighbour_weight)
+        return scores.add_(rows.logits).sub_(bias, alpha=settings.bias_weight)
 
     def _features(self, images: Batch) -> Tensor:
         return torch.cat([whiten(images.tensors[name]) for name, whiten in self._whitenings.items()], dim=1)
@@ -142,7 +141,7 @@ class Consensus:
         found = []
         for start in range(0, len(features), _ROWS_AT_A_TIME):
             rows = slice(start, start + _ROWS_AT_A_TIME)
-            cosines = normalize(features[rows], dim=1) @ self._directions.T
+            cosines = dot_products(normalize(features[rows], dim=1), self._directions)
             if selves is not None:
                 cosines.scatter_(1, selves[rows, None], 0)
             if embeddings is not None:

@@ -6,13 +6,14 @@ import torch
 from torch import Tensor
 
 from sealegs.batch import Batch
+from sealegs.model.linear import dot_products
 
 _TWIN_COSINE = 0.99
 
 
 def twins(embeddings: Tensor, others: Tensor) -> Tensor:
     """Which pairs are one image, give or take a new compression or a camera's noise."""
-    return embeddings @ others.T >= _TWIN_COSINE
+    return dot_products(embeddings, others) >= _TWIN_COSINE
 
 
 class RecentImages:
