@@ -1,12 +1,12 @@
 """keel's gain over zero-shot where adapting tends to go wrong.
 
-python benchmarks/keel_safety.py DATA [frames] [copies] [swing] [pairs]
+python benchmarks/keel_safety.py DATA [frames] [copies] [swing] [shifts] [pairs]
 """
 
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import combinations
+from itertools import combinations, product
 from pathlib import Path
 
 import numpy as np
@@ -22,14 +22,17 @@ Trials = Iterator[tuple[str, str, np.ndarray]]
 """The case, the set, and for each scored image: 1 if only keel is right, -1 if only zero-shot is, else 0."""
 
 
-def changes(keel: Classifier, embeddings: np.ndarray, labels: np.ndarray, call: str) -> np.ndarray:
-    keel.reset()
+def changes(
+    keel: Classifier, embeddings: np.ndarray, labels: np.ndarray, call: str, reset: bool = True
+) -> np.ndarray:
+    if reset:
+        keel.reset()
     if call == "frames":
         found = np.concatenate([keel.step(Embeddings(row[None])).indices for row in embeddings])
     elif call == "step":
         found = keel.step(Embeddings(embeddings), flush=True).indices
     else:
-        found = keel.fit_predict(Embeddings(embeddings)).indices
+        found = getattr(keel, call)(Embeddings(embeddings)).indices
     plain = Classifier(keel.classes, "zero-shot", keel.model).predict(Embeddings(embeddings)).indices
     return (found == labels).astype(int) - (plain == labels)
 
@@ -75,6 +78,31 @@ def swing(data: Path) -> Trials:
         yield from ((case, name, changed[sides == side]) for side, name in enumerate(names))
 
 
+def shifts(data: Path) -> Trials:
+    """It learns from one set of images, and then meets another."""
+    clean, noisy = (read_stream(data, name) for name in ("cifar100", "cifar100-noise"))
+    everything, seen, model = np.ones(len(clean.labels), bool), clean.labels < 80, load_model(clean.model)
+    changes_of_scene = {
+        "clean to noisy": (clean.embeddings, noisy, everything),
+        "noisy to clean": (noisy.embeddings, clean, everything),
+        "80 classes to the other 20": (clean.embeddings[seen], clean, ~seen),
+    }
+    cases = {
+        "`step`": ("step", False),
+        "`step` with `sequence`": ("step", True),
+        "frozen": ("predict", False),
+    }
+    with model.text.remembering():
+        for (case, (call, sequence)), name in product(cases.items(), changes_of_scene):
+            first, then, rows = changes_of_scene[name]
+            keel = Classifier(clean.classes, "keel", model, sequence=sequence).fit(Embeddings(first))
+            yield (
+                f"A shift, {case}",
+                name,
+                changes(keel, then.embeddings[rows], then.labels[rows], call, reset=False),
+            )
+
+
 def pairs(data: Path) -> Trials:
     for name, whole, keel in each_set(data):
         present = np.unique(whole.labels).tolist()
@@ -84,7 +112,7 @@ def pairs(data: Path) -> Trials:
             yield "Two classes", name, changes(of_two, task.embeddings, task.labels, "fit_predict")
 
 
-CHECKS = {check.__name__: check for check in (frames, copies, swing, pairs)}
+CHECKS = {check.__name__: check for check in (frames, copies, swing, shifts, pairs)}
 
 
 def main(data: Path, checks: list[str]) -> None:

@@ -9,7 +9,7 @@ from helpers import CLASSES, DIMENSIONS, embeddings, vectors
 
 from sealegs import Batch, Classifier, Embeddings
 from sealegs.methods.parts.recent import RecentImages
-from sealegs.methods.parts.runs import chances_to_stay, messages
+from sealegs.methods.parts.runs import along_runs, chances_to_stay, messages
 from sealegs.methods.parts.temperature import calibrating_temperature
 
 K = len(CLASSES)
@@ -168,3 +168,11 @@ def test_sequence_steadies_runs_and_leaves_a_read_stream_as_it_is(model):
     assert np.count_nonzero(np.diff(labels(scenes, True))) < np.count_nonzero(np.diff(labels(scenes, False)))
     shuffled = np.random.default_rng(0).permutation(scenes)
     assert np.array_equal(labels(shuffled, True), labels(shuffled, False))
+
+
+def test_frames_that_are_all_alike_borrow_only_if_one_class_leads():
+    likeness = 8 + torch.randn(60, 60, generator=torch.Generator().manual_seed(0))
+    mixed = 3 * torch.eye(20).repeat(3, 1)
+    assert torch.equal(along_runs(mixed, likeness), mixed)
+    one_run = mixed + torch.eye(20)[0] * 2.5
+    assert along_runs(one_run, likeness).argmax(dim=1).tolist() == [0] * 60 != one_run.argmax(dim=1).tolist()

@@ -110,7 +110,7 @@ class Keel(LearningMethod[KeelOptions]):
             return logits.softmax(dim=1)
         scores = fit.consensus.scores(batch, logits) / fit.temperature
         if self.options.sequence:
-            scores = along_runs(scores, fit.consensus.likeness_to_last(batch))
+            scores = along_runs(scores, fit.consensus.likeness(batch))
         return scores.softmax(dim=1)
 
     def state(self) -> dict[str, Tensor]:

@@ -110,12 +110,12 @@ class Consensus:
         rows = self._rows(logits, features, *self._nearest(features, embeddings=images.embeddings))
         return self._score(rows)
 
-    def likeness_to_last(self, frames: Batch) -> Tensor:
-        """Each frame's cosine with the one before, in standard deviations of that of two images at random."""
+    def likeness(self, frames: Batch) -> Tensor:
+        """The cosine of each pair of frames, in standard deviations of that of two images at random."""
         sample = self._directions[:: len(self._directions) // _ROWS_AT_A_TIME + 1]
         pairs = (sample @ sample.T)[~torch.eye(len(sample), dtype=torch.bool, device=sample.device)]
         directions = normalize(self._features(frames), dim=1)
-        cosines = (directions[1:] * directions[:-1]).sum(dim=1)
+        cosines = directions @ directions.T
         if len(sample) < 3:
             return torch.zeros_like(cosines)
         return (cosines - pairs.mean()) / pairs.std().clamp(min=1e-3)

@@ -10,17 +10,32 @@ from sealegs.methods.parts.temperature import calibrating_temperature
 _STAY_LOG_ODDS = 1.0
 _LIKENESS_WEIGHT = 2.0
 _SIGNIFICANT_DEVIATIONS = 2.5
+_SHARES_OF_ONE_RUN = (0.2, 0.3)
 _MOST_STAY = 1 - 1e-5
 
 
 def along_runs(scores: Tensor, likeness: Tensor) -> Tensor:
-    """B frames' scores, given the frames around them. `likeness` is of each of the B - 1 pairs in a row."""
-    stay = chances_to_stay(likeness)
+    """B frames' scores, given the frames around them. `likeness` is B x B."""
+    stay = chances_to_stay(likeness.diagonal(1)) * _not_just_a_new_scene(scores, likeness)
     if not stay.any():
         return scores
     chained = scores + messages(scores.softmax(dim=1), stay).log()
     # A run's frames share their mistakes, which the chain counts as separate evidence.
     return chained / calibrating_temperature(chained, scores)
+
+
+def _not_just_a_new_scene(scores: Tensor, likeness: Tensor) -> float:
+    """From 0 to 1. Against a memory of another scene, even shuffled frames all look alike.
+
+    Frames in runs are more like the next than like the rest, or else are one run, with one leading class.
+    """
+    if (count := len(scores)) < 3:
+        return 1
+    pairs = likeness[~torch.eye(count, dtype=torch.bool, device=likeness.device)]
+    excess = float((likeness.diagonal(1).mean() - pairs.mean()) / pairs.std().clamp(min=1e-3))
+    least, enough = _SHARES_OF_ONE_RUN
+    one_run = (float(scores.softmax(dim=1).mean(dim=0).max()) - least) / (enough - least)
+    return min(max(excess * math.sqrt(count - 1) - _SIGNIFICANT_DEVIATIONS, one_run, 0), 1)
 
 
 def chances_to_stay(likeness: Tensor) -> Tensor:
