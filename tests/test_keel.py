@@ -72,7 +72,8 @@ class ByTheFormula:
                 mean = z[:, k] @ self.f / (counts[k] + 5)
                 scores[i, k] -= 0.5 * trust * (others @ self.logits(self.x)[:, k]) / (others.sum() + 5)
                 scores[i, k] += 0.3 * (self.features(row) @ mean - mean @ mean / 2)
-                scores[i, k] += 4 * (links @ z[:, k]) / (links.sum() + 0.1)
+                # The critical weight at four classes, which is under 4.
+                scores[i, k] += 3 * np.log(3) * (links @ z[:, k]) / (links.sum() + 0.1)
         return scores
 
 

@@ -1,5 +1,6 @@
 """What a set of unlabelled images says about each class, worked out afresh from their zero-shot logits."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -54,6 +55,15 @@ def _totals(assignments: Tensor, features: Tensor, logits: Tensor, base: _Totals
 def _voices(assignments: Tensor, counts: Tensor) -> Tensor:
     """Each image's weight, such that a flood of one class, as from a still camera, cannot drown the rest."""
     return assignments @ (_MOST_VOICES_A_CLASS / (counts + _MOST_VOICES_A_CLASS))
+
+
+def _share_of_votes(classes: int) -> float:
+    """Votes above a critical weight sustain any majority by themselves, whatever the images show.
+
+    That weight is the mean-field Potts model's. From six classes on, it is above the default of 4.
+    """
+    critical = 2 * (classes - 1) * math.log(classes - 1) / (classes - 2) if classes > 2 else 2
+    return min(1, critical / 4)
 
 
 def _whitenings(images: Batch, logits: Tensor) -> dict[str, Whitening]:
@@ -127,8 +137,9 @@ class Consensus:
         means = totals.features / (totals.counts + _PSEUDO_COUNT)[:, None]
         likelihood = dot_products(rows.features, means).sub_(means.square().sum(dim=1) / 2)
         votes = embedding_bag(rows.neighbours, self._assignments, mode="sum", per_sample_weights=rows.weights)
+        neighbour_weight = settings.neighbour_weight * _share_of_votes(len(totals.counts))
         # In place: at 1,000 classes, new tensors would take a third of the time.
-        scores = likelihood.mul_(settings.gaussian_weight).add_(votes, alpha=settings.neighbour_weight)
+        scores = likelihood.mul_(settings.gaussian_weight).add_(votes, alpha=neighbour_weight)
         return scores.add_(rows.logits).sub_(bias, alpha=settings.bias_weight)
 
     def _features(self, images: Batch) -> Tensor:
