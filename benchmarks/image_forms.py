@@ -17,6 +17,8 @@ from sealegs import load_model
 from sealegs.inputs.images import Images
 
 PHOTOS = 8
+_AVIF = {"quality": 100, "subsampling": "4:4:4"}
+_LOSSLESS_HEIC = {"quality": -1, "chroma": 444, "matrix_coefficients": 0}
 
 
 def saved(image: Image.Image, kind: str, **settings: object) -> bytes:
@@ -36,6 +38,7 @@ def forms(photo: Image.Image) -> dict[str, tuple[bytes, Image.Image]]:
     )
     deep = Image.fromarray(np.asarray(grey).astype(np.uint16) * 257)
     fine = {"quality": 100, "subsampling": 0}
+    avif = saved(photo, "AVIF", **_AVIF)
     return {
         "JPEG": (saved(photo, "JPEG", **fine), photo),
         "JPEG, turned by EXIF": (saved(on_its_side, "JPEG", exif=exif, **fine), photo),
@@ -49,8 +52,13 @@ def forms(photo: Image.Image) -> dict[str, tuple[bytes, Image.Image]]:
         "TIFF, 16-bit": (saved(deep, "TIFF"), grey),
         "TIFF, CMYK": (saved(photo.convert("CMYK"), "TIFF"), photo),
         "WebP, transparent": (saved(cut_out, "WEBP", lossless=True), on_white),
-        "AVIF, turned": (saved(on_its_side, "AVIF", exif=exif, quality=100, subsampling="4:4:4"), photo),
-        "HEIC, turned": (saved(on_its_side, "HEIF", exif=exif.tobytes(), quality=100, chroma=444), photo),
+        "AVIF": (avif, photo),
+        "AVIF, turned, beside the upright AVIF": (
+            saved(on_its_side, "AVIF", exif=exif.tobytes(), **_AVIF),
+            Image.open(io.BytesIO(avif)),
+        ),
+        "HEIC": (saved(photo, "HEIF", quality=100, chroma=444), photo),
+        "HEIC, lossless, turned": (saved(on_its_side, "HEIF", exif=exif.tobytes(), **_LOSSLESS_HEIC), photo),
     }
 
 
