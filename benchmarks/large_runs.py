@@ -22,20 +22,38 @@ from PIL import Image
 
 from sealegs import Cache
 
-CLASSIFY = [sys.executable, "-m", "sealegs", "classify"]
+# Loading the model has a higher peak, which would hide any growth. Linux can forget it.
+MEASURING = """
+import pathlib, sys, sealegs.cli, sealegs.cli.delivery as delivery
+deliver = delivery.Delivery.deliver
+forget = lambda: pathlib.Path("/proc/self/clear_refs").write_text("5")
+delivery.Delivery.deliver = lambda *given: forget() and deliver(*given)
+status = sealegs.cli.main()
+print(pathlib.Path("/proc/self/status").read_text())
+sys.exit(status)
+"""
 CLASSES = ["--classes", "forest,river,highway,lake,pasture,houses,factory,crops,orchard,shrubs"]
 KILLS = 5
 MEMORY_CAP = 100 * 10**6
 
 
 def measured(*words: object) -> tuple[float, float]:
-    """The seconds and peak megabytes of one run, with a table and a report."""
-    started, command = time.perf_counter(), [*CLASSIFY, *words, *CLASSES, "-o", "t.csv", "--report", "r.html"]
-    _, status, usage = os.wait4((process := subprocess.Popen(command, stderr=subprocess.DEVNULL)).pid, 0)
-    process.returncode = status
-    if status:
-        sys.exit(f"failed: {command}")
-    return time.perf_counter() - started, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    """The seconds of one run with a table and a report, and its peak megabytes once the model is loaded."""
+    started = time.perf_counter()
+    command = [
+        sys.executable,
+        "-c",
+        MEASURING,
+        "classify",
+        *words,
+        *CLASSES,
+        "-o",
+        "t.csv",
+        "--report",
+        "r.html",
+    ]
+    status = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    return time.perf_counter() - started, int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
 def print_run(title: str, count: int, *words: object) -> None:
