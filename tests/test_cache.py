@@ -156,7 +156,7 @@ def test_after_sigkill_two_runs_share_the_cache_and_leave_no_litter(sealegs, lon
     [
         (8 * 16384, [], "cannot use the cache"),
         (20_000, ["--no-cache"], "set TMPDIR"),
-        (2_000, ["--no-cache", "--online"], "cannot write kept.csv"),
+        (2_000, ["--no-cache", "--online"], "File too large: kept.csv"),
     ],
 )
 def test_a_full_disk_is_named_and_loses_nothing(sealegs, long_run, tmp_path, room, more, message):

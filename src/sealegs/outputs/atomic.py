@@ -78,7 +78,7 @@ def write_atomically(path: Path) -> Iterator[BinaryIO]:
         draft.replace(target)
     except OSError as error:
         if error.errno in _NO_ROOM:
-            raise SealegsError(f"cannot write {path}: {brief(error)}") from error
+            error.filename = str(path)
         raise
     finally:
         draft.unlink(missing_ok=True)
