@@ -64,7 +64,10 @@ def forms(photo: Image.Image) -> dict[str, tuple[bytes, Image.Image]]:
 
 def main(data: Path) -> None:
     pillow_heif.register_heif_opener()
-    model, files = load_model("ViT-B/16"), sorted((data / "images" / "caltech-101").rglob("*.jpg"))
+    model, files = (
+        load_model("ViT-B/16", precision="fp32"),
+        sorted((data / "images" / "caltech-101").rglob("*.jpg")),
+    )
     photos = [forms(Image.open(file).convert("RGB")) for file in files[:: len(files) // PHOTOS][:PHOTOS]]
     print_header("Form", "Least cosine")
     for name in photos[0]:

@@ -80,9 +80,9 @@ PARTS = {part.__name__: part for part in (files, million)}
 
 def main(data: Path, parts: list[str]) -> None:
     stream = read_stream(data, "imagenet-nips17")
-    with (model := load_model(stream.model)).text.remembering():
-        for part in parts or PARTS:
-            PARTS[part](data, stream, model)
+    model = load_model(stream.model)
+    for part in parts or PARTS:
+        PARTS[part](data, stream, model)
 
 
 if __name__ == "__main__":

@@ -40,8 +40,8 @@ def changes(
 def each_set(data: Path) -> Iterator[tuple[str, EmbeddedSet, Classifier]]:
     for name in set_names(data):
         shuffled = read_stream(data, name)
-        with (model := load_model(shuffled.model)).text.remembering():
-            yield name, shuffled, Classifier(shuffled.classes, "keel", model)
+        model = load_model(shuffled.model)
+        yield name, shuffled, Classifier(shuffled.classes, "keel", model)
 
 
 def frames(data: Path) -> Trials:
@@ -92,15 +92,14 @@ def shifts(data: Path) -> Trials:
         "`step` with `sequence`": ("step", True),
         "frozen": ("predict", False),
     }
-    with model.text.remembering():
-        for (case, (call, sequence)), name in product(cases.items(), changes_of_scene):
-            first, then, rows = changes_of_scene[name]
-            keel = Classifier(clean.classes, "keel", model, sequence=sequence).fit(Embeddings(first))
-            yield (
-                f"A shift, {case}",
-                name,
-                changes(keel, then.embeddings[rows], then.labels[rows], call, reset=False),
-            )
+    for (case, (call, sequence)), name in product(cases.items(), changes_of_scene):
+        first, then, rows = changes_of_scene[name]
+        keel = Classifier(clean.classes, "keel", model, sequence=sequence).fit(Embeddings(first))
+        yield (
+            f"A shift, {case}",
+            name,
+            changes(keel, then.embeddings[rows], then.labels[rows], call, reset=False),
+        )
 
 
 def pairs(data: Path) -> Trials:

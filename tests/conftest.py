@@ -15,6 +15,13 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _shared_models_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SEALEGS_CACHE", str(tmp_path_factory.mktemp("shared-cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def model_folder(tmp_path_factory):
     return write_tiny_model(tmp_path_factory.mktemp("tiny"))
@@ -74,7 +81,7 @@ def data():
 
 def load_real(name):
     try:
-        return load_model(name, device="cpu")
+        return load_model(name, device="cpu", precision="fp32")
     except SealegsError as error:
         if os.environ.get("CI"):
             raise

@@ -3,6 +3,7 @@ import resource
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -95,7 +96,7 @@ def test_a_damaged_cache_says_how_to_mend_it(sealegs):
     sealegs(*CLASSIFY)
 
 
-def test_the_library_writes_to_a_cache_only_if_given_one(model, photos, cache_folder):
+def test_the_library_keeps_images_embeddings_only_if_given_a_cache(model, photos, cache_folder):
     classifier = Classifier(CLASSES, model=model)
     plain = classifier.predict(Folder(photos))
     assert not cache_folder.exists()
@@ -106,21 +107,18 @@ def test_the_library_writes_to_a_cache_only_if_given_one(model, photos, cache_fo
 
 
 @pytest.mark.parametrize("mode", [[], ["--online"], ["--method", "zero-shot"]])
-@pytest.mark.parametrize("batches", [1, 2])
-def test_a_stopped_run_goes_on_with_the_same_batches(sealegs, encoded, monkeypatch, mode, batches):
+@pytest.mark.parametrize("images", [3, 9])
+def test_a_stopped_run_goes_on_to_the_same_table(sealegs, encoded, monkeypatch, mode, images):
     command = [*CLASSIFY, *mode, "--top-k", 4, "-o"]
     sealegs(*command, "whole.csv", "--no-cache")
     counting = ImageEncoder.standardise
     encoded.clear()
     with monkeypatch.context() as patch:
-        patch.setattr(
-            ImageEncoder, "standardise", lambda *given: 1 / (batches - len(encoded)) and counting(*given)
-        )
+        patch.setattr(ImageEncoder, "standardise", lambda *a: 1 / (len(encoded) < images) and counting(*a))
         with pytest.raises(ZeroDivisionError):
             sealegs(*command, "t.csv")
-    sealegs(*command, "t.csv")
+    assert "from the cache" in sealegs(*command, "t.csv").err
     assert Path("t.csv").read_text() == Path("whole.csv").read_text()
-    assert encoded == [4, 4, 4]
 
 
 @pytest.fixture
@@ -135,8 +133,13 @@ def stored():
 
 
 def test_after_sigkill_two_runs_share_the_cache_and_leave_no_litter(sealegs, long_run, tmp_path):
-    with subprocess.Popen([*long_run, "-o", "0.csv"]) as killed:
-        while stored() < 40 and killed.poll() is None:
+    slowly = (
+        "import sys, time, sealegs.cli, sealegs.inputs.item as i; load = i.Item.load\n"
+        "i.Item.load = lambda item: time.sleep(0.05) or load(item)\n"
+        "sys.exit(sealegs.cli.main())"
+    )
+    with subprocess.Popen([sys.executable, "-c", slowly, *long_run[len(SEALEGS) :], "-o", "0.csv"]) as killed:
+        while not stored() and killed.poll() is None:
             time.sleep(0.01)
         killed.kill()
     assert killed.returncode == -signal.SIGKILL

@@ -89,7 +89,8 @@ def test_the_best_device_is_picked(monkeypatch, cuda, mps, expected):
     [
         ({"device": "abacus"}, "cannot use device 'abacus'"),
         ({"device": "cuda:99"}, "cannot use device 'cuda:99'"),
-        ({"precision": "fp8"}, "choose from fp32"),
+        ({"precision": "fp8"}, "choose from auto, fp32"),
+        ({"precision": "int8"}, "the model given runs in fp32"),
         ({"seed": "one"}, "seed must be a whole number"),
     ],
 )

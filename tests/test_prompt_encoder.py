@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from prompt_speed import encode_padded
 
 from sealegs import Classifier, SealegsError, load_model
-from sealegs.model import packing, prompt_encoder
+from sealegs.model import packing
 
 # "!" is token 0, which is also the padding.
 NAMES = [
@@ -63,16 +63,16 @@ def test_equals_encode_text_on_each_causal_layout(tower, tmp_path):
     assert_equals_encode_text(load_model(write_tiny_model(tmp_path, **tower), device="cpu"), NAMES)
 
 
+@pytest.mark.parametrize("few_lengths", [False, True])
 @pytest.mark.parametrize("graph_bytes", [0, 100_000, 2**30])
-def test_chunks_give_the_same_whether_kept_or_run_again(model, monkeypatch, graph_bytes):
-    monkeypatch.setattr(packing, "CHUNK_TOKENS", 8)
-    monkeypatch.setattr(prompt_encoder, "GRAPH_BYTES", graph_bytes)
+def test_chunks_give_the_same_kept_or_run_again_padded_or_not(model, monkeypatch, graph_bytes, few_lengths):
+    monkeypatch.setattr(model.text.prompt_encoder(), "layout", packing.Layout(8, graph_bytes, few_lengths))
     assert_equals_encode_text(model, NAMES)
 
 
 def test_the_graph_stays_within_its_budget(model, monkeypatch):
     def bytes_kept(budget):
-        monkeypatch.setattr(prompt_encoder, "GRAPH_BYTES", budget)
+        monkeypatch.setattr(encoder, "layout", packing.Layout(512, budget, few_lengths=False))
         storages = {}
 
         def keep(tensor):
@@ -89,13 +89,24 @@ def test_the_graph_stays_within_its_budget(model, monkeypatch):
     assert bytes_kept(2**22) < 2**22 + 2**19 < bytes_kept(2**30) / 2
 
 
+def test_on_cuda_imagenet_is_one_chunk_of_few_lengths(model, monkeypatch):
+    monkeypatch.setattr(encoder := model.text.prompt_encoder(), "layout", packing.CUDA_LAYOUT)
+    prompts = [model.text.tokenize(f"a photo of a {name}.") for name in open_clip.IMAGENET_CLASSNAMES]
+    [chunk] = encoder.pack(prompts).chunks
+    assert len(chunk.groups) == 3
+    assert len(chunk.tokens) < 6000
+    assert_equals_encode_text(model, ["cat", "a " * 70, "dog " * 66])
+
+
 @given(st.lists(st.text("ab !.é", max_size=12), min_size=1, max_size=6))
 def test_any_texts_embed_as_encode_text_does(model, texts):
     torch.testing.assert_close(model.text.embed(texts), encode_padded(model, texts), atol=1e-4, rtol=0)
 
 
 def test_packing_holds_no_padding_and_the_prefix_once():
-    packed = packing.pack([(9, 1, 2, 3, 8), (9, 1, 4, 8), (9, 1, 2, 3, 8)], torch.device("cpu"))
+    packed = packing.pack(
+        [(9, 1, 2, 3, 8), (9, 1, 4, 8), (9, 1, 2, 3, 8)], torch.device("cpu"), packing.CPU_LAYOUT
+    )
     [chunk] = packed.chunks
     assert packed.prefix.tokens.tolist() == [9, 1]
     assert chunk.tokens.tolist() == [4, 8, 2, 3, 8]

@@ -7,8 +7,10 @@ import torch
 from helpers import CLASSES, context_of, embeddings, vectors
 from prompt_speed import encode_padded
 from torch.nn.functional import normalize
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from sealegs import Classifier, Embeddings, SealegsError
+from sealegs import Batch, Classifier, Embeddings, SealegsError
+from sealegs.model import devices
 
 STEPS, BATCH, LR, ALPHA = 6, 10, 1e-5, 0.7
 OPENAI_LIST = [fill("{}") for fill in open_clip.OPENAI_IMAGENET_TEMPLATES]
@@ -231,3 +233,33 @@ def test_a_stream_costs_one_text_pass_a_batch(model):
         for seed in range(5):
             classifier.step(embeddings(BATCH, seed))
     assert len(passes) == 1 + 5
+
+
+class HostReads(TorchDispatchMode):
+    """Notes each operation, with None for one whose result the host has to wait for."""
+
+    def __init__(self):
+        super().__init__()
+        self.operations = []
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        masks = func is torch.ops.aten.index.Tensor and any(i.dtype == torch.bool for i in args[1])
+        waits = torch.Tag.data_dependent_output in func.tags or func is torch.ops.aten.nonzero.default
+        self.operations.append(None if masks or waits else func)
+        return func(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("alpha", [0, 1.2])
+def test_a_gpu_takes_the_same_step_with_no_round_trip_before_its_end(model, monkeypatch, alpha):
+    def two_steps():
+        classifier = Classifier(CLASSES, "scp", model, alpha=alpha)
+        classifier.step(embeddings(100))
+        with HostReads() as seen:
+            classifier.method.learn(Batch({"embedding": torch.from_numpy(vectors(100, seed=1))}))
+        return classifier.method.state(), seen.operations
+
+    with_short_cuts, _ = two_steps()
+    monkeypatch.setattr(devices, "_is_free_to_read", lambda _: False)
+    state, operations = two_steps()
+    torch.testing.assert_close(state, with_short_cuts, atol=0, rtol=0)
+    assert operations.index(None) == len(operations) - 1

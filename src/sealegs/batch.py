@@ -32,6 +32,12 @@ class Feature:
     width: int | None = None
     """Given if each row is a unit vector of this length. Stored embeddings can then carry the feature."""
 
+    least_side: int | None = None
+    """If given, `prepare` may get a large JPEG at a half, a quarter or an eighth, with no side below this."""
+
+    thread_safe: bool = False
+    """Whether both functions may run on several threads at once, ahead of the method."""
+
 
 @dataclass(frozen=True)
 class Batch:

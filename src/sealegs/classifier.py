@@ -167,6 +167,7 @@ class Classifier:
         method: MethodChoice | None = None,
         device: str | torch.device | None = None,
         precision: str | None = None,
+        cache: bool | str | os.PathLike[str] = True,
     ) -> Self:
         """Go on from a saved state. `model` must have the weights that it records, which are the default.
 
@@ -181,7 +182,8 @@ class Classifier:
                 raise SealegsError(
                     f"{path} was made by the model in {saved.model}, which is not there; give that model"
                 )
-            loaded = load_model(saved.model if model is None else model, device=device, precision=precision)
+            choice = saved.model if model is None else model
+            loaded = load_model(choice, device=device, precision=precision, cache=cache)
             loaded.check_made(f"the state file {path}", saved.model, saved.model_fingerprint)
             classifier = cls(saved.classes, method, loaded, seed=saved.seed, **saved.options)
             if classifier._learner:

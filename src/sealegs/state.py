@@ -12,9 +12,9 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor
 
+from sealegs.atomic import write_atomically
 from sealegs.errors import SealegsError, brief
 from sealegs.inputs.classes import ClassSpec
-from sealegs.outputs.atomic import write_atomically
 
 FORMAT_VERSION = 1
 

@@ -14,6 +14,7 @@ from statistics import median
 
 import numpy as np
 import torch
+from PIL.Image import Image
 
 from sealegs.batch import Batch, Feature
 from sealegs.bench.sets import LabelledSet
@@ -22,7 +23,7 @@ from sealegs.errors import SealegsError, brief
 from sealegs.inputs.embedding_file import EmbeddingFile
 from sealegs.inputs.encoding import encode_images
 from sealegs.inputs.item import Item
-from sealegs.inputs.rows import Rows
+from sealegs.inputs.rows import Rows, regroup
 from sealegs.inputs.source import Source
 from sealegs.model.clip import Model
 from sealegs.model.devices import device_name
@@ -94,7 +95,9 @@ class StreamSource(Source):
         query = "SELECT seconds FROM features WHERE key = ?"
         missing = [file for file, key in keys.items() if not store.execute(query, (key,)).fetchone()]
         waiting, clock = iter(missing), time.perf_counter()
-        runs = self._compute(model, {name: feature}, part, missing)
+        # Enough images to a run that its time does not depend on which thread finished first.
+        size = max(model.image.crops_at_a_time, 2 * torch.get_num_threads())
+        runs = regroup(self._compute(model, {name: feature}, part, missing), size, size)
         for rows in reporting(runs, progress if missing else None, f"Encoding ({name})", len(missing)):
             seconds = (time.perf_counter() - clock) / len(rows)
             values = iter(rows.batch.tensors.get(name, ()))
@@ -141,7 +144,11 @@ class StreamSource(Source):
         if (corruption := part.corruption) and not part.already_corrupted:
 
             def corrupting(feature: Feature) -> Feature:
-                return replace(feature, prepare=lambda im: feature.prepare(corruption.apply(im, self._seed)))
+                def prepare(image: Image) -> torch.Tensor:
+                    return feature.prepare(corruption.apply(image, self._seed))
+
+                # The corruptions draw from NumPy's global generator.
+                return replace(feature, prepare=prepare, thread_safe=False)
 
             features = {name: corrupting(feature) for name, feature in features.items()}
         return encode_images((Item(None, file) for file in files), model, features)

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
+from sealegs.atomic import write_atomically
 from sealegs.errors import SealegsError, brief
-from sealegs.outputs.atomic import write_atomically
 
 FORMAT_VERSION = 1
 

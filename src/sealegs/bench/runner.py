@@ -3,7 +3,7 @@
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Set
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -46,15 +46,12 @@ class Runner:
 
     def __post_init__(self) -> None:
         self._model: tuple[str, Model] | None = None
-        self._remembering = ExitStack()
-        self._remembered: tuple[str, ...] = ()
 
     def model(self, name: str) -> Model:
-        """One at a time: a second would count in the peak memory."""
+        """In fp32, as the papers' figures are. One at a time: a second would count in the peak memory."""
         if self._model is None or self._model[0] != name:
-            self._remembering.close()
-            self._model, self._remembered = None, ()
-            self._model = name, load_model(name, device=self.device)
+            self._model = None
+            self._model = name, load_model(name, device=self.device, precision="fp32")
         return self._model[1]
 
     def needs_images(
@@ -70,7 +67,6 @@ class Runner:
         if self.announce:
             self.announce(protocol)
         path.parent.mkdir(parents=True, exist_ok=True)
-        self._remember(stream.set.classes, model)
         unfinished = _Unfinished(path)
         outcome = unfinished.outcome()
         if done := len(outcome.predictions):
@@ -122,13 +118,6 @@ class Runner:
                 saved.save(classifier, so_far)
                 clock = time.perf_counter()
         note_cost()
-
-    def _remember(self, classes: tuple[str, ...], model: str) -> None:
-        """Successive runs over one list of classes share its text embeddings."""
-        if classes != self._remembered:
-            self._remembering.close()
-            self._remembering.enter_context(self.model(model).text.remembering())
-            self._remembered = classes
 
     def _probe(self, contender: Contender, model: str) -> Classifier:
         """What a method asks for does not depend on the classes, and two are quick to encode."""

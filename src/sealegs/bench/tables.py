@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from sealegs.outputs.atomic import write_atomically
+from sealegs.atomic import write_atomically
 from sealegs.outputs.table import as_text
 
 _LATEX = {

@@ -1,15 +1,17 @@
 """Arguments that several commands take."""
 
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from sealegs.errors import SealegsError
-from sealegs.model.backbones import BACKBONES, DEFAULT_MODEL
+from sealegs.model.backbones import BACKBONES, DEFAULT_MODEL, PRECISIONS
 
 if TYPE_CHECKING:
     from sealegs.inputs.source import Source
+    from sealegs.model.clip import Model
 
 ModelOption = Annotated[
     str | None,
@@ -22,6 +24,10 @@ ModelOption = Annotated[
 ]
 DeviceOption = Annotated[
     str, typer.Option("--device", metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.")
+]
+PrecisionOption = Annotated[
+    str,
+    typer.Option("--precision", metavar="NAME", help=f"Of the image encoder: {', '.join(PRECISIONS)}."),
 ]
 SourcesArgument = Annotated[
     list[str],
@@ -36,7 +42,10 @@ ImageColumnOption = Annotated[
 CacheOption = Annotated[
     Path | None,
     typer.Option(
-        "--cache", metavar="FOLDER", help="Where embeddings are kept.", show_default="see `sealegs cache`"
+        "--cache",
+        metavar="FOLDER",
+        help="Where embeddings and converted encoders are kept.",
+        show_default="see `sealegs cache`",
     ),
 ]
 NoCacheOption = Annotated[
@@ -44,12 +53,31 @@ NoCacheOption = Annotated[
 ]
 
 
-def open_sources(names: list[str], image_column: str | None, cache: Path | None, no_cache: bool) -> "Source":
+def cache_choice(cache: Path | None, no_cache: bool) -> Path | bool:
+    if cache and no_cache:
+        raise SealegsError("give --cache or --no-cache, not both")
+    return cache or not no_cache
+
+
+@dataclass(frozen=True)
+class Loading:
+    """The keywords of `load_model`."""
+
+    device: str
+    precision: str
+    cache: Path | bool = True
+
+    def load(self, name: str | None) -> "Model":
+        from sealegs.model.loading import load_model
+
+        return load_model(DEFAULT_MODEL if name is None else name, **asdict(self))
+
+
+def open_sources(names: list[str], image_column: str | None, cache: Path | bool) -> "Source":
     from sealegs.cli.terminal import show_status
     from sealegs.inputs.cache import Cache
     from sealegs.inputs.opening import open_source
 
-    if cache and no_cache:
-        raise SealegsError("give --cache or --no-cache, not both")
+    kept = Cache(None if cache is True else cache) if cache else None
     with show_status("Listing the images"):
-        return open_source(*names, cache=None if no_cache else Cache(cache), image_column=image_column)
+        return open_source(*names, cache=kept, image_column=image_column)

@@ -11,11 +11,11 @@ def cache(
     action: Annotated[Literal["show", "clear"], typer.Argument(help="`clear` empties it.")] = "show",
     folder: CacheOption = None,
 ) -> None:
-    """Show where the cache of embeddings is and what it holds, or empty it."""
+    """Show where the cache is and what it holds, or empty it."""
     from sealegs.inputs.cache import Cache
 
     found = Cache(folder)
-    megabytes = found.file.stat().st_size / 1e6 if found.file.exists() else 0
+    megabytes = sum(file.stat().st_size for file in found.files()) / 1e6
     if action == "clear":
         found.clear()
         print(f"Emptied {found.folder}, which held {megabytes:,.1f} MB.")

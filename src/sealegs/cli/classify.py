@@ -10,9 +10,12 @@ from sealegs.cli.arguments import (
     CacheOption,
     DeviceOption,
     ImageColumnOption,
+    Loading,
     ModelOption,
     NoCacheOption,
+    PrecisionOption,
     SourcesArgument,
+    cache_choice,
     open_sources,
 )
 from sealegs.cli.request import Request, parse_classes, parse_settings
@@ -100,6 +103,7 @@ def classify(
         int | None, typer.Option(metavar="N", help="Sets the order of learning.", show_default="0")
     ] = None,
     device: DeviceOption = "auto",
+    precision: PrecisionOption = "auto",
     image_column: ImageColumnOption = None,
     cache: CacheOption = None,
     no_cache: NoCacheOption = False,
@@ -117,7 +121,8 @@ def classify(
     from sealegs.cli.delivery import Delivery
     from sealegs.outputs.summary import ReadSummary
 
-    source = open_sources(sources, image_column, cache, no_cache)
+    loading = Loading(device, precision, cache_choice(cache, no_cache))
+    source = open_sources(sources, image_column, loading.cache)
     delivery = Delivery(
         names=sources,
         source=source,
@@ -133,7 +138,7 @@ def classify(
     delivery.check([classes_file, load_state])
     files = ReadSummary(source)
     with show_status("Loading the model and encoding the classes"):
-        classifier = request.resume(load_state, device) if load_state else request.start(device)
+        classifier = request.resume(load_state, loading) if load_state else request.start(loading)
 
     def label(progress: Progress) -> Iterator["Result"]:
         if frozen:

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
+from sealegs.atomic import remove_drafts, write_atomically
 from sealegs.bench.truth import judge, read_truth
 from sealegs.classifier import Classifier
 from sealegs.cli.destinations import (
@@ -19,7 +20,6 @@ from sealegs.cli.terminal import say, show_progress, show_status
 from sealegs.errors import SealegsError
 from sealegs.inputs.images import ImageSource
 from sealegs.inputs.source import Source
-from sealegs.outputs.atomic import remove_drafts, write_atomically
 from sealegs.outputs.report import Report
 from sealegs.outputs.summary import ReadSummary, adaptation_lines, class_lines
 from sealegs.outputs.table import TABLE_SUFFIXES, write_table

@@ -5,29 +5,29 @@ from typing import Annotated
 
 import typer
 
-from sealegs.cli.arguments import DeviceOption, ModelOption
+from sealegs.cli.arguments import DeviceOption, Loading, ModelOption, PrecisionOption
 from sealegs.cli.destinations import check_output
 from sealegs.cli.terminal import show_progress, show_status
 from sealegs.methods import DEFAULT_METHOD
-from sealegs.model.backbones import DEFAULT_MODEL
 
 
 def demo(
     report: Annotated[Path, typer.Option(metavar="OUT.html", help="The report.")] = Path("sealegs-demo.html"),
     model: ModelOption = None,
     device: DeviceOption = "auto",
+    precision: PrecisionOption = "auto",
 ) -> None:
     """Label the sample images that ship with sealegs, score the labels, and write a report."""
     from sealegs.bench.demo import CLASSES, CREDIT, load_sample, run_demo
-    from sealegs.model.loading import load_model
 
     check_output(report, [".html"])
     with show_status("Loading the model (the first run downloads it)"):
-        loaded = load_model(DEFAULT_MODEL if model is None else model, device=device)
+        loaded = Loading(device, precision).load(model)
     sample = load_sample()
     count = len(sample.labels)
     print(f"Labelling {count} random test images of {CREDIT},")
-    print(f"from {len(CLASSES)} class names alone, with {loaded.name} on {loaded.device}.\n", flush=True)
+    where = f"{loaded.name} on {loaded.device} in {loaded.precision}"
+    print(f"from {len(CLASSES)} class names alone, with {where}.\n", flush=True)
     with show_progress() as progress:
         scores, page = run_demo(sample, loaded, DEFAULT_METHOD, progress)
         page.write(report, progress)

@@ -5,8 +5,8 @@ from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from sealegs.atomic import check_new_folder, check_writable, real_path
 from sealegs.errors import SealegsError
-from sealegs.outputs.atomic import check_new_folder, check_writable, real_path
 
 if TYPE_CHECKING:
     from sealegs.inputs.source import Source

@@ -5,19 +5,21 @@ from typing import Annotated
 
 import typer
 
+from sealegs.atomic import remove_drafts, write_atomically
 from sealegs.cli.arguments import (
     CacheOption,
     DeviceOption,
     ImageColumnOption,
+    Loading,
     ModelOption,
     NoCacheOption,
+    PrecisionOption,
     SourcesArgument,
+    cache_choice,
     open_sources,
 )
 from sealegs.cli.destinations import check_output, check_replaceable_parquet
 from sealegs.cli.terminal import say, show_progress, show_status
-from sealegs.model.backbones import DEFAULT_MODEL
-from sealegs.outputs.atomic import remove_drafts, write_atomically
 from sealegs.progress import reporting
 
 
@@ -31,25 +33,26 @@ def embed(
         str | None, typer.Option(metavar="NAME", help="Store keel's second features too: dinov2.")
     ] = None,
     device: DeviceOption = "auto",
+    precision: PrecisionOption = "auto",
     image_column: ImageColumnOption = None,
     cache: CacheOption = None,
     no_cache: NoCacheOption = False,
 ) -> None:
     """Encode images into a file that `classify` takes in their place."""
-    from sealegs.model.loading import load_model
     from sealegs.model.second_encoder import second_feature
     from sealegs.outputs.embedding_file import write_embeddings
     from sealegs.outputs.summary import ReadSummary
 
-    source = open_sources(sources, image_column, cache, no_cache)
+    loading = Loading(device, precision, cache_choice(cache, no_cache))
+    source = open_sources(sources, image_column, loading.cache)
     check_output(output, [".parquet"], source.containers)
     check_replaceable_parquet(output, of_embeddings=True)
     summary = ReadSummary(source)
     with show_status("Loading the model"):
-        loaded = load_model(DEFAULT_MODEL if model is None else model, device=device)
+        loaded = loading.load(model)
     features = dict(loaded.embedding_features)
     if second_encoder is not None:
-        features[second_encoder] = second_feature(second_encoder, loaded.device)
+        features[second_encoder] = second_feature(second_encoder, loaded)
     remove_drafts(output)
     with write_atomically(output) as file, show_progress() as progress:
         runs = reporting(source.read(loaded, features), progress, "Encoding", source.size)

@@ -1,14 +1,14 @@
 """From the command line's words to a classifier, new or loaded."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from sealegs.cli.arguments import Loading
 from sealegs.errors import SealegsError, quoted
 from sealegs.inputs.class_files import read_classes
 from sealegs.inputs.classes import ClassSpec, as_classes, split_names
 from sealegs.methods import DEFAULT_METHOD, find_method
-from sealegs.model.backbones import DEFAULT_MODEL
 
 if TYPE_CHECKING:
     from sealegs.classifier import Classifier
@@ -24,22 +24,20 @@ class Request:
     model: str | None
     seed: int | None
 
-    def start(self, device: str) -> "Classifier":
+    def start(self, loading: Loading) -> "Classifier":
         from sealegs.classifier import Classifier
 
         method = DEFAULT_METHOD if self.method is None else self.method
-        model = DEFAULT_MODEL if self.model is None else self.model
         # Checked here too, or `--set seed=1` would reach Classifier as one of its own keywords.
         find_method(method).options_type.parse(method, self.settings)
-        return Classifier(
-            self.classes or (), method, model, device=device, seed=self.seed or 0, **self.settings
-        )
+        model = loading.load(self.model)
+        return Classifier(self.classes or (), method, model, seed=self.seed or 0, **self.settings)
 
-    def resume(self, state: Path, device: str) -> "Classifier":
+    def resume(self, state: Path, loading: Loading) -> "Classifier":
         """Load a state. Whatever else was asked for must agree with it."""
         from sealegs.classifier import Classifier
 
-        classifier = Classifier.load(state, self.model, method=self.method, device=device)
+        classifier = Classifier.load(state, self.model, method=self.method, **asdict(loading))
         if self.classes not in (None, classifier.classes):
             saved_names = quoted(",".join(spec.label for spec in classifier.classes))
             raise SealegsError(f"{state} was saved with other classes, or in another order: {saved_names}")

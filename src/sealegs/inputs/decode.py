@@ -2,16 +2,17 @@
 
 import io
 import re
-import warnings
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
-from sealegs.errors import SealegsError
+from sealegs.errors import SealegsError, brief
+from sealegs.inputs.pillow_limits import own_pillow_limits
 
 Loaded: TypeAlias = bytes | Image.Image | NDArray[np.uint8]
 
@@ -19,7 +20,9 @@ Loaded: TypeAlias = bytes | Image.Image | NDArray[np.uint8]
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000")
 # The short side is scaled up to the model's input, so a thin strip would grow to gigabytes.
 MAX_ASPECT_RATIO = 200
-MAX_PIXELS = 250_000_000
+# Or every core could hold a gigabyte at once.
+_PIXELS_DECODED_ALONE = 50_000_000
+_DECODING_ALONE = threading.Lock()
 
 HEAD_BYTES = 32
 _SIGNATURES = {
@@ -30,6 +33,8 @@ _SIGNATURES = {
     ".bmp": rb"BM....\0\0\0\0",
     ".gif": rb"GIF8[79]a",
     ".avif": rb"....ftyp(....)*avi[fs]",
+    ".ppm": rb"P[1-6]\s+[#\d]",
+    ".jp2": rb"\0\0\0\x0cjP  \r\n",
     ".heic": rb"....ftyp(hei[cmsx]|hev[cx]|m[is]f1)",
 }
 
@@ -47,22 +52,35 @@ _TURN_FOR_ORIENTATION = {
 
 def decode(item: Loaded, least_side: int | None = None) -> Image.Image:
     """With `least_side`, a JPEG may come smaller, which is far quicker."""
-    with _own_pillow_limits():
+    with own_pillow_limits():
         if isinstance(item, Image.Image):
             return _upright_rgb(item)
         if isinstance(item, np.ndarray):
             return _upright_rgb(_from_array(item))
         if not isinstance(item, bytes | bytearray | memoryview):
             raise SealegsError(f"not a path, bytes, a PIL image or a uint8 array, but {type(item).__name__}")
-        image = _open(io.BytesIO(item))
-        if least_side and image.format in ("JPEG", "MPO"):
-            image.draft(None, (least_side, least_side))
-        return _upright_rgb(image)
+        return _upright_rgb(_open(io.BytesIO(item), least_side))
+
+
+@contextmanager
+def decoded(content: bytes, least_side: int | None) -> Iterator[Image.Image | str]:
+    """`decode` for one of many threads. It gives the image, or the cause of a failure."""
+    with ExitStack() as held:
+        try:
+            with own_pillow_limits():
+                opened = _open(io.BytesIO(content), least_side)
+                if opened.width * opened.height > _PIXELS_DECODED_ALONE:
+                    held.enter_context(_DECODING_ALONE)
+                outcome: Image.Image | str = _upright_rgb(opened)
+                del opened
+        except Exception as error:  # Pillow's decoders raise many types for a damaged file
+            outcome = brief(error)
+        yield outcome
 
 
 def check_header(file: IO[bytes]) -> None:
     """Refuse what is no image, or has too many pixels, before all of it is read."""
-    with _own_pillow_limits():
+    with own_pillow_limits():
         _open(file)
 
 
@@ -71,31 +89,19 @@ def extension_for(head: bytes) -> str | None:
     return next((suffix for suffix, pattern in _SIGNATURES.items() if re.match(pattern, head, re.S)), None)
 
 
-@contextmanager
-def _own_pillow_limits() -> Iterator[None]:
-    # Pillow refuses twice its setting. By default, that is less than a phone's 200 million pixels.
-    theirs, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2
-    try:
-        with warnings.catch_warnings():
-            # It warns of odd metadata and of large photos that it reads well.
-            warnings.filterwarnings("ignore", module="PIL")
-            yield
-    except Image.DecompressionBombError:
-        raise SealegsError(f"the image is over the limit of {MAX_PIXELS // 10**6} million pixels") from None
-    finally:
-        Image.MAX_IMAGE_PIXELS = theirs
-
-
-def _open(file: IO[bytes]) -> Image.Image:
+def _open(file: IO[bytes], least_side: int | None = None) -> Image.Image:
     if not (head := file.read(HEAD_BYTES)):
         raise SealegsError("the file is empty")
     suffix = extension_for(head)
     try:
-        return Image.open(file, formats=(*_FORMATS, _heif_format()) if suffix == ".heic" else _FORMATS)
+        image = Image.open(file, formats=(*_FORMATS, _heif_format()) if suffix == ".heic" else _FORMATS)
     except UnidentifiedImageError:
         if suffix:
             raise SealegsError(f"a {suffix} file that is damaged, or of a kind that is not read") from None
         raise SealegsError(f"not an image in a known format ({', '.join(_FORMATS)}, HEIC)") from None
+    if least_side and image.format in ("JPEG", "MPO"):
+        image.draft(None, (least_side, least_side))
+    return image
 
 
 def _heif_format() -> str:

@@ -1,19 +1,20 @@
 """From items to rows of features: each image is found in the cache, or else decoded and encoded."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import nullcontext
+from concurrent.futures import Future
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from sealegs.batch import Batch, Feature
-from sealegs.errors import SealegsError, brief
+from sealegs.errors import brief
 from sealegs.inputs.cache import Cache, Shelf
-from sealegs.inputs.decode import decode
+from sealegs.inputs.conveyor import Conveyor, Encoded, Prepared
 from sealegs.inputs.item import Item, digest
 from sealegs.inputs.rows import Rows
 from sealegs.model.clip import Model
@@ -28,81 +29,100 @@ class _Entry:
     digest: bytes | None = None
     new_stamp: bytes | None = None
     arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
-    prepared: dict[str, Tensor] = field(default_factory=dict)
-    """For the features that are still to be encoded."""
+    prepared: Future[Prepared] | None = None
+    """Given if it has features that are still to be encoded."""
+    copy_of: "_Entry | None" = None
+    """An earlier entry with the same bytes, which was still being encoded."""
 
 
 def encode_images(
     items: Iterable[Item], model: Model, features: Mapping[str, Feature], cache: Cache | None = None
 ) -> Iterator[Rows]:
-    """Neither bad files nor an earlier, killed run change which images meet in the encoder.
-
-    So they cannot change even the rounding of an embedding.
-    """
-    with cache.shelf(model, features) if cache else nullcontext() as shelf:
-        waiting: list[_Entry] = []
-        fresh: list[_Entry] = []
-        readable = 0
+    """It reads a few batches ahead. Where the runs are cut does not depend on which thread is quicker."""
+    with (
+        cache.shelf(model, features) if cache else nullcontext() as shelf,
+        closing(_Line(Conveyor(model, features), features, shelf)) as line,
+    ):
         for item in items:
-            entry = _begin(item, features, shelf, fresh)
-            if entry.prepared and waiting and not fresh:
-                yield _finish(waiting, features, shelf)
-                waiting, readable = [], 0
-            waiting.append(entry)
-            readable += not entry.error
-            if entry.prepared:
-                fresh.append(entry)
-            elif cache and not entry.error:
-                cache.reused += 1
-            if (
-                len(fresh) == model.image.crops_at_a_time
-                or (readable if fresh else len(waiting)) == _MOST_ROWS
-            ):
-                yield _finish(waiting, features, shelf)
-                waiting, fresh, readable = [], [], 0
-        if waiting:
-            yield _finish(waiting, features, shelf)
+            line.add(item)
+            yield from line.finished()
+        line.send()
+        yield from line.finished(all_of_them=True)
 
 
-def _begin(item: Item, features: Mapping[str, Feature], shelf: Shelf | None, fresh: list[_Entry]) -> _Entry:
-    # Before the file is read, so that a change meanwhile makes the stamp stale and not wrong.
-    stamp = item.stamp() if shelf else None
-    known = shelf.digest_of(stamp) if shelf and stamp else None
-    if shelf and known and len(arrays := shelf.get(known)) == len(features):
-        return _Entry(item.path, arrays=arrays)
-    try:
-        content = item.load()
-    except Exception as error:  # each kind of archive raises its own types
-        return _Entry(item.path, brief(error))
-    entry = _Entry(item.path)
-    if shelf and isinstance(content, bytes):
-        entry.digest, entry.new_stamp = digest(content), stamp
-        copy_of = next((other for other in fresh if other.digest == entry.digest), None)
-        entry.arrays = copy_of.arrays if copy_of else shelf.get(entry.digest)
-        if copy_of or len(entry.arrays) == len(features):
-            return entry
-    try:
-        image = decode(content)
-    except Exception as error:  # Pillow's decoders raise many types for a damaged file
-        return _Entry(item.path, brief(error))
-    # Prepared at once: a camera may write the next frame into the same array.
-    entry.prepared = {name: f.prepare(image) for name, f in features.items() if name not in entry.arrays}
-    return entry
+class _Line:
+    """Entries in their order: the batches that are being encoded, and then the one that is gathering."""
 
+    def __init__(self, conveyor: Conveyor, features: Mapping[str, Feature], shelf: Shelf | None) -> None:
+        self._conveyor, self._features, self._shelf = conveyor, features, shelf
+        self._sent: deque[tuple[list[_Entry], Future[list[Encoded]] | None]] = deque()
+        self._gathering: list[_Entry] = []
+        self._fresh: list[Future[Prepared]] = []
+        self._by_digest: dict[bytes, _Entry] = {}
 
-def _finish(entries: list[_Entry], features: Mapping[str, Feature], shelf: Shelf | None) -> Rows:
-    for name, feature in features.items():
-        if lacking := [entry for entry in entries if name in entry.prepared]:
-            encoded = feature.encode(torch.stack([entry.prepared[name] for entry in lacking])).detach().cpu()
-            if not encoded.isfinite().all():
-                raise SealegsError("the model gave embeddings that are not finite: its weights are damaged")
-            for entry, array in zip(lacking, encoded.numpy(), strict=True):
-                entry.arrays[name] = array
-    if shelf:
-        shelf.put(
-            [(entry.new_stamp, entry.digest) for entry in entries if entry.new_stamp and entry.digest],
-            [(entry.digest, entry.arrays) for entry in entries if entry.digest and entry.prepared],
-        )
-    found = [entry.arrays for entry in entries if not entry.error]
-    tensors = {name: torch.from_numpy(np.stack([a[name] for a in found])) for name in features if found}
-    return Rows([entry.path for entry in entries], [entry.error for entry in entries], Batch(tensors))
+    def add(self, item: Item) -> None:
+        self._gathering.append(entry := self._begin(item))
+        if entry.prepared:
+            self._fresh.append(entry.prepared)
+        if len(self._fresh) == self._conveyor.batch_size or len(self._gathering) == _MOST_ROWS:
+            self.send()
+
+    def send(self) -> None:
+        if self._gathering:
+            self._sent.append((self._gathering, self._conveyor.encode(self._fresh) if self._fresh else None))
+            self._gathering, self._fresh = [], []
+
+    def finished(self, *, all_of_them: bool = False) -> Iterator[Rows]:
+        may_stay = 0 if all_of_them else self._conveyor.batches_ahead
+        while self._sent and (len(self._sent) > may_stay or not (job := self._sent[0][1]) or job.done()):
+            entries, job = self._sent.popleft()
+            yield self._finish(entries, job.result() if job else [])
+
+    def close(self) -> None:
+        for _, job in self._sent:
+            if job:
+                job.cancel()
+
+    def _begin(self, item: Item) -> _Entry:
+        shelf, wanted = self._shelf, len(self._features)
+        # Before the file is read, so that a change meanwhile makes the stamp stale and not wrong.
+        stamp = item.stamp() if shelf else None
+        known = shelf.digest_of(stamp) if shelf and stamp else None
+        if shelf and known and len(arrays := shelf.get(known)) == wanted:
+            return _Entry(item.path, arrays=arrays)
+        try:
+            content = item.load()
+        except Exception as error:  # each kind of archive raises its own types
+            return _Entry(item.path, brief(error))
+        entry = _Entry(item.path)
+        if shelf and isinstance(content, bytes):
+            entry.digest, entry.new_stamp = digest(content), stamp
+            entry.copy_of, entry.arrays = self._by_digest.get(entry.digest), shelf.get(entry.digest)
+            if entry.copy_of or len(entry.arrays) == wanted:
+                return entry
+            self._by_digest[entry.digest] = entry
+        entry.prepared = self._conveyor.prepare(content, [n for n in self._features if n not in entry.arrays])
+        return entry
+
+    def _finish(self, entries: list[_Entry], encoded: list[Encoded]) -> Rows:
+        for entry, result in zip((entry for entry in entries if entry.prepared), encoded, strict=True):
+            self._by_digest.pop(entry.digest or b"", None)
+            if isinstance(result, str):
+                entry.error = result
+            else:
+                entry.arrays |= result
+        for entry in entries:
+            if entry.copy_of:
+                entry.error, entry.arrays = entry.copy_of.error, entry.copy_of.arrays
+        found = [entry for entry in entries if not entry.error]
+        if self._shelf:
+            self._shelf.put(
+                [(entry.new_stamp, entry.digest) for entry in found if entry.new_stamp and entry.digest],
+                [(entry.digest, entry.arrays) for entry in found if entry.digest and entry.prepared],
+                reused=sum(not entry.prepared for entry in found),
+            )
+        tensors = {
+            name: torch.from_numpy(np.stack([entry.arrays[name] for entry in found]))
+            for name in (self._features if found else ())
+        }
+        return Rows([entry.path for entry in entries], [entry.error for entry in entries], Batch(tensors))

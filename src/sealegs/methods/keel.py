@@ -66,7 +66,7 @@ class Keel(LearningMethod[KeelOptions]):
     def features(self) -> Mapping[str, Feature]:
         if (name := self.options.second_encoder) == "none":
             return super().features()
-        return {**super().features(), name: second_feature(name, self.model.device)}
+        return {**super().features(), name: second_feature(name, self.model)}
 
     def learn(self, batch: Batch) -> None:
         if self._memory.add(batch):

@@ -14,6 +14,7 @@ from sealegs.methods.parts.prompt import LearnablePrompt
 from sealegs.methods.parts.sgd import SGD
 from sealegs.methods.parts.templates import Templates, Wordings, chosen_templates
 from sealegs.model.clip import Model
+from sealegs.model.devices import known_false
 
 
 class SCPOptions(Options):
@@ -78,29 +79,33 @@ class SCP(LearningMethod[SCPOptions]):
         self._average = _average(options, self.prompt.context)
 
     def learn(self, batch: Batch) -> None:
-        context = self.prompt.context
-        if (gradient := self._gradient(batch)) is not None:
-            if 0 < self.options.max_grad_norm < (norm := gradient.norm()):
-                gradient = gradient * (self.options.max_grad_norm / norm)
-            context = self._sgd.step(context, gradient + self.options.weight_decay * context)
+        context, velocity = self.prompt.context, self._sgd.velocity
+        student = self.model.logits(batch.embeddings, self.prompt.class_embeddings())
+        confident = entropy(student) < self.options.alpha
+        if not known_false(any_confident := confident.any()):
+            gradient = self._gradient(batch, student, confident)
+            stepped = self._sgd.step(context, gradient + self.options.weight_decay * context)
+            context = torch.where(any_confident, stepped, context)
+            self._sgd.velocity = torch.where(any_confident, self._sgd.velocity, velocity)
+        # Its graph would otherwise outlive the next forward pass: see LearnablePrompt.gradient.
+        del student
         self.prompt.move_to(self._average.add(context))
 
     def fit(self, batches: Iterable[Batch]) -> None:
         super().fit(batches)
         self.prompt.drop_graph()
 
-    def _gradient(self, batch: Batch) -> Tensor | None:
-        """The gradient of equation 16, or None if no image passes the gate."""
+    def _gradient(self, batch: Batch, student: Tensor, confident: Tensor) -> Tensor:
+        """The gradient of equation 16, within its cap."""
         options = self.options
-        student = self.model.logits(batch.embeddings, self.prompt.class_embeddings())
-        confident = student[entropy(student) < options.alpha]
-        if not len(confident):
-            return None
-        loss = options.ce_weight * pseudo_label_loss(confident)
-        loss = loss + options.grad_weight * conjugate_loss(confident, options.epsilon)
+        loss = options.ce_weight * pseudo_label_loss(student, confident)
+        loss = loss + options.grad_weight * conjugate_loss(student, options.epsilon, confident)
         if options.templates:
             loss = loss + options.text_weight * distillation_loss(student, self.zero_shot_logits(batch))
-        return self.prompt.gradient(loss)
+        gradient = self.prompt.gradient(loss)
+        if options.max_grad_norm:
+            gradient = gradient * (options.max_grad_norm / gradient.norm()).clamp(max=1)
+        return gradient
 
     @torch.no_grad()
     def predict(self, batch: Batch) -> Tensor:

@@ -3,15 +3,18 @@
 from typing import NamedTuple
 
 DEFAULT_MODEL = "ViT-B/16"
+PRECISIONS = ("auto", "fp32", "int8", "bf16", "fp16")
 
 
 class Backbone(NamedTuple):
     open_clip_name: str
     fingerprint: str
     """Lets a file that records only the short name be matched to the same weights from a local folder."""
+    cpu_precision: str
+    """The fastest that keeps its accuracy: docs/speed.md."""
 
 
 BACKBONES = {
-    "ViT-B/16": Backbone("ViT-B-16-quickgelu:openai", "056557516685cc82"),
-    "RN50": Backbone("RN50-quickgelu:openai", "f27a6ab677410e88"),
+    "ViT-B/16": Backbone("ViT-B-16-quickgelu:openai", "056557516685cc82", "int8"),
+    "RN50": Backbone("RN50-quickgelu:openai", "f27a6ab677410e88", "bf16"),
 }

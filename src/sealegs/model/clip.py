@@ -1,6 +1,7 @@
 """A loaded, frozen CLIP model."""
 
 import hashlib
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,31 +12,48 @@ from sealegs.batch import EMBEDDING, Feature
 from sealegs.errors import SealegsError
 from sealegs.model.backbones import BACKBONES
 from sealegs.model.image import ImageEncoder
+from sealegs.model.precision import choose_precision
+from sealegs.model.store import Store
 from sealegs.model.text import TextEncoder
 
 _SAMPLES_PER_TENSOR = 256
+# A JPEG's own reduction is a rough one, so the last of the way is left to the model's resampling.
+_LEAST_DECODED_SCALE = 1.5
 
 
 class Model:
     """Both encoders of one model. Nothing changes it, so any number of classifiers can share it."""
 
-    def __init__(self, name: str, network: Any, tokenizer: Any) -> None:
+    def __init__(self, name: str, network: Any, tokenizer: Any, precision: str, cache: Path | None) -> None:
         if not hasattr(network, "visual") or not hasattr(network, "logit_scale"):
             raise SealegsError(f"the model {name!r} does not match images to text")
         self.name = name
         self.network = network.eval().requires_grad_(False)
         self.device: torch.device = network.logit_scale.device
-        self.precision = "fp32"
         self.logit_scale = float(network.logit_scale.exp())
         self.fingerprint = _fingerprint(network)
-        self.text = TextEncoder(name, network, tokenizer)
-        self.dimensions = self.text.embed(["a"]).shape[1]
-        self.image = ImageEncoder(network)
-        embedding = Feature(self.image.crop, self.image.embed, "the centre crop", self.dimensions)
+        self.precision_asked = precision
+        self.precision = choose_precision(precision, network.visual, self.device, self.fingerprint)
+        store = Store(cache, self.fingerprint)
+        self.text = TextEncoder(name, network, tokenizer, store)
+        self.dimensions = self.text.dimensions
+        self.image = ImageEncoder(network, self.precision, store)
+        embedding = Feature(
+            self.image.crop,
+            self.image.embed,
+            "the centre crop",
+            self.dimensions,
+            self.least_side(max(self.image.size)),
+            thread_safe=True,
+        )
         self.embedding_features = {EMBEDDING: embedding}
 
+    def least_side(self, crop_side: int) -> int | None:
+        """How small a JPEG may be decoded. Asking for fp32 asks for open_clip's own pixels too."""
+        return None if self.precision_asked == "fp32" else round(_LEAST_DECODED_SCALE * crop_side)
+
     def __repr__(self) -> str:
-        return f"Model({self.name!r}, device={str(self.device)!r})"
+        return f"Model({self.name!r}, device={str(self.device)!r}, precision={self.precision!r})"
 
     def probabilities(self, image_embeddings: Tensor, class_embeddings: Tensor) -> Tensor:
         return self.logits(image_embeddings, class_embeddings).softmax(dim=1)

@@ -1,4 +1,4 @@
-"""Where the model runs, and in which number format."""
+"""Where the model runs."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,8 +6,6 @@ from contextlib import contextmanager
 import torch
 
 from sealegs.errors import SealegsError, brief
-
-PRECISIONS = ("fp32",)
 
 
 def pick_device(device: str | torch.device | None) -> torch.device:
@@ -28,9 +26,13 @@ def device_name(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
 
 
-def check_precision(precision: str | None) -> None:
-    if precision is not None and precision not in PRECISIONS:
-        raise SealegsError(f"unknown precision {precision!r}; choose from {', '.join(PRECISIONS)}")
+def known_false(flag: torch.Tensor) -> bool:
+    """For a short cut that changes no result. On a GPU it is not taken, since asking would stall the step."""
+    return _is_free_to_read(flag) and not flag
+
+
+def _is_free_to_read(tensor: torch.Tensor) -> bool:
+    return tensor.device.type == "cpu"
 
 
 @contextmanager

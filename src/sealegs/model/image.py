@@ -1,7 +1,7 @@
 """From an RGB image to its embedding."""
 
+import threading
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import open_clip
@@ -10,16 +10,20 @@ from open_clip.transform import PreprocessCfg, image_transform_v2
 from PIL.Image import Image
 from torch import Tensor
 from torch.nn.functional import normalize
+from torchvision.transforms import Compose
+from torchvision.transforms.functional import pil_to_tensor
 
+from sealegs.model.batching import crops_at_a_time, run_encoder
 from sealegs.model.devices import own_torch_modes
-from sealegs.model.linear import fast_linear_layers
+from sealegs.model.precision import image_tower
+from sealegs.model.store import Store
 
 
 class ImageEncoder:
     """Images reach it as crops: uint8 tensors of 3 x height x width, at the size that the model reads."""
 
-    def __init__(self, network: Any) -> None:
-        self._network = network
+    def __init__(self, network: Any, precision: str, store: Store) -> None:
+        self._network, self._precision, self._store = network, precision, store
         self._device: torch.device = network.logit_scale.device
         settings = PreprocessCfg(**open_clip.get_model_preprocess_cfg(network))
         # The same weights can come with other preprocessing, which the model's fingerprint does not cover.
@@ -27,17 +31,18 @@ class ImageEncoder:
             (settings.input_size, *settings.mean, *settings.std, settings.interpolation, settings.resize_mode)
         )
         self.size: tuple[int, int] = settings.input_size[1:]
-        self._resize: Callable[[Image], Tensor] = image_transform_v2(
-            replace(settings, mean=(0.0,) * 3, std=(1.0,) * 3), is_train=False
-        )
+        # All but its last two steps, which make floats and standardise them.
+        self._resize = Compose(image_transform_v2(settings, is_train=False).transforms[:-2])
         self._mean = torch.tensor(settings.mean, device=self._device).reshape(-1, 1, 1)
         self._std = torch.tensor(settings.std, device=self._device).reshape(-1, 1, 1)
-        # On a CPU, larger batches are slower: their activations are mapped and unmapped at every layer.
-        self.crops_at_a_time = 4 if self._device.type == "cpu" else 64
+        self.crops_at_a_time = crops_at_a_time(network.visual, self.size, self._device)
+        self._tower: Callable[[Tensor], Tensor] | None = None
+        self._converting = threading.Lock()
 
     def crop(self, image: Image) -> Tensor:
         """The model's own view of an image: for CLIP, the centre square."""
-        return (self._resize(image) * 255).round().to(torch.uint8)
+        crop: Tensor = pil_to_tensor(self._resize(image))
+        return crop
 
     def standardise(self, crops: Tensor) -> Tensor:
         return (crops.to(self._device) / 255 - self._mean) / self._std
@@ -46,9 +51,18 @@ class ImageEncoder:
     @torch.no_grad()
     def embed(self, crops: Tensor) -> Tensor:
         """A unit embedding for each crop, under any leading dimensions."""
-        with fast_linear_layers(self._device):
-            parts = [
-                self._network.encode_image(self.standardise(part))
-                for part in crops.flatten(0, -4).split(self.crops_at_a_time)
-            ]
-        return normalize(torch.cat(parts), dim=1).reshape(*crops.shape[:-3], -1)
+        tower = self.ready()
+
+        def encode(part: Tensor) -> Tensor:
+            return normalize(tower(self.standardise(part)), dim=1)
+
+        embeddings = run_encoder(encode, crops.flatten(0, -4), self._device, self.crops_at_a_time)
+        return embeddings.reshape(*crops.shape[:-3], -1)
+
+    @own_torch_modes()
+    @torch.no_grad()
+    def ready(self) -> Callable[[Tensor], Tensor]:
+        """The tower is converted on first use, so that a run on stored embeddings does not wait for it."""
+        with self._converting:
+            self._tower = self._tower or image_tower(self._network, self._precision, self._store)
+            return self._tower

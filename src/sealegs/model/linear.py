@@ -13,19 +13,19 @@ from torch import Tensor
 from torch.nn.functional import linear
 from torch.overrides import TorchFunctionMode
 
-_APPLIES = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+ON_X86 = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
 
 
 @contextmanager
 def fast_linear_layers(device: torch.device) -> Iterator[None]:
     """It holds for this thread alone, and leaves the model as it is."""
-    with _Redirect() if _APPLIES and device.type == "cpu" else nullcontext():
+    with _Redirect() if ON_X86 and device.type == "cpu" else nullcontext():
         yield
 
 
 def dot_products(rows: Tensor, others: Tensor) -> Tensor:
     """rows @ others.T, with no gradient."""
-    if _APPLIES and rows.device.type == "cpu" and _suits(rows, others, None) and len(others):
+    if ON_X86 and rows.device.type == "cpu" and _suits(rows, others, None) and len(others):
         return _product(rows, others, None)
     return rows @ others.T
 

@@ -3,16 +3,20 @@
 import copy
 import difflib
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import open_clip
 import torch
+from torch.overrides import TorchFunctionMode
 
+from sealegs.cache_folder import cache_folder
 from sealegs.errors import SealegsError, brief
 from sealegs.model.backbones import BACKBONES, DEFAULT_MODEL
 from sealegs.model.clip import Model
-from sealegs.model.devices import check_precision, own_torch_modes, pick_device
+from sealegs.model.devices import own_torch_modes, pick_device
+from sealegs.model.precision import check_precision
 
 ModelChoice: TypeAlias = str | os.PathLike[str] | Model | torch.nn.Module
 
@@ -26,25 +30,30 @@ def load_model(
     *,
     device: str | torch.device | None = None,
     precision: str | None = None,
+    cache: bool | str | os.PathLike[str] = True,
 ) -> Model:
     """Load a model once, to share between classifiers.
 
     `model` is "ViT-B/16", "RN50", an open_clip "ARCHITECTURE:WEIGHTS", "hf-hub:ORG/NAME", a folder in
-    open_clip's layout, or a model that sealegs or open_clip has already loaded.
+    open_clip's layout, or a model that sealegs or open_clip has already loaded. `cache` is the folder
+    for its converted encoder and its text embeddings: True is the default one, and False is none.
     """
     check_precision(precision)
     if isinstance(model, Model):
         if device not in (None, "auto") and pick_device(device) != model.device:
             raise SealegsError(f"device is {str(device)!r}, but the model given is on {model.device}")
+        if precision not in (None, "auto", model.precision_asked, model.precision):
+            raise SealegsError(f"precision is {precision!r}, but the model given runs in {model.precision}")
         return model
     if isinstance(model, torch.nn.Module):
-        return _adopt(model, device)
+        return _adopt(model, device, precision or "auto")
     if not isinstance(model, str | os.PathLike):
         raise SealegsError(f"model must be a name, a folder or a loaded model, not {type(model).__name__}")
-    return _open(os.fspath(model), pick_device(device))
+    folder = None if cache is False else cache_folder(None if cache is True else cache)
+    return _open(os.fspath(model), pick_device(device), precision or "auto", folder)
 
 
-def _open(name: str, device: torch.device) -> Model:
+def _open(name: str, device: torch.device, precision: str, cache: Path | None) -> Model:
     weights = None
     if name.startswith(_HUB_PREFIX):
         architecture = name
@@ -57,9 +66,10 @@ def _open(name: str, device: torch.device) -> Model:
     quick_gelu = bool(weights and open_clip.get_pretrained_cfg(architecture, weights).get("quick_gelu"))
     try:
         tokenizer = open_clip.get_tokenizer(architecture)
-        network = open_clip.create_model(
-            architecture, weights, device=device, force_quick_gelu=quick_gelu, require_pretrained=True
-        )
+        with _NoRandomStart():
+            network = open_clip.create_model(
+                architecture, weights, device=device, force_quick_gelu=quick_gelu, require_pretrained=True
+            )
     except ModuleNotFoundError as error:
         raise SealegsError(
             f"the model {name!r} needs the {error.name} package: pip install {error.name}"
@@ -69,7 +79,21 @@ def _open(name: str, device: torch.device) -> Model:
             f"cannot get the weights of {name!r} (with no network, give a folder that holds "
             f"open_clip_config.json and open_clip_model.safetensors): {brief(error)}"
         ) from error
-    return Model(name, network, tokenizer)
+    return Model(name, network, tokenizer, precision, cache)
+
+
+class _NoRandomStart(TorchFunctionMode):
+    """Drawing random weights takes longer than reading the real ones, which replace them all."""
+
+    _DRAWS = frozenset({"normal_", "uniform_", "kaiming_uniform_"})
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        target = args[0] if args else (kwargs or {}).get("tensor")
+        if isinstance(target, torch.nn.Parameter) and getattr(func, "__name__", None) in self._DRAWS:
+            return target
+        return func(*args, **(kwargs or {}))
 
 
 def _published(name: str) -> tuple[str, str]:
@@ -90,7 +114,7 @@ def _published(name: str) -> tuple[str, str]:
     return architecture, weights
 
 
-def _adopt(module: Any, device: str | torch.device | None) -> Model:
+def _adopt(module: Any, device: str | torch.device | None, precision: str) -> Model:
     """Wrap a caller's open_clip module. Its weights are shared, and its mode and flags are left alone."""
     tokenizer = open_clip.SimpleTokenizer(context_length=getattr(module, "context_length", None))
     if not hasattr(module, "encode_text") or getattr(module, "vocab_size", None) != tokenizer.vocab_size:
@@ -102,4 +126,5 @@ def _adopt(module: Any, device: str | torch.device | None) -> Model:
     network = copy.deepcopy(module, shared).float()
     if device is not None:
         network.to(pick_device(device))
-    return Model(UNNAMED_MODEL, network, tokenizer)
+    # No cache: its owner may edit a few weights, which the fingerprint's sample would miss.
+    return Model(UNNAMED_MODEL, network, tokenizer, precision, None)

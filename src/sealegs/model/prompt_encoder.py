@@ -15,13 +15,11 @@ from torch.nn.functional import linear
 from torch.utils.checkpoint import checkpoint
 
 from sealegs.model.linear import fast_linear_layers
-from sealegs.model.packing import Chunk, PackedPrompts, Tokens, pack
+from sealegs.model.packing import CPU_LAYOUT, CUDA_LAYOUT, Chunk, PackedPrompts, Tokens, pack
 
 KeysAndValues: TypeAlias = tuple[Tensor, Tensor]
 """One layer's, for the prefix. Each is heads x tokens x head width."""
 
-# Activations are kept for the backward pass up to this size. Further chunks are run again during it.
-GRAPH_BYTES = 800 * 2**20
 # What autograd keeps for one token in one layer, in units of the tower's width.
 _KEPT_WIDTHS = 14
 
@@ -51,6 +49,7 @@ class PromptEncoder:
         self._tower = tower
         self._blocks = list(tower.transformer.resblocks)
         self._device: torch.device = tower.positional_embedding.device
+        self.layout = CUDA_LAYOUT if self._device.type == "cuda" else CPU_LAYOUT
         self.width: int = tower.positional_embedding.shape[1]
 
     def token_vectors(self, tokens: Tokens) -> Tensor:
@@ -61,7 +60,8 @@ class PromptEncoder:
         """Pack prompts, each cut after the token at which the tower pools."""
         rule, end_token = _pooling(self._tower)
         ends = [prompt.index(max(prompt) if rule == "argmax" else end_token) for prompt in prompts]
-        return pack([prompt[: end + 1] for prompt, end in zip(prompts, ends, strict=True)], self._device)
+        cut = [prompt[: end + 1] for prompt, end in zip(prompts, ends, strict=True)]
+        return pack(cut, self._device, self.layout)
 
     def encode(self, prompts: PackedPrompts, context: Tensor | None = None, start: int = 1) -> Tensor:
         """One embedding a prompt, not yet of unit length.
@@ -75,7 +75,8 @@ class PromptEncoder:
 
         # The backward pass starts from the last chunks. Keeping theirs frees that memory before any rerun.
         tokens_left = sum(len(chunk.tokens) for chunk in prompts.chunks)
-        tokens_kept = GRAPH_BYTES // (len(self._blocks) * _KEPT_WIDTHS * self.width * vectors.element_size())
+        token_bytes = len(self._blocks) * _KEPT_WIDTHS * self.width * vectors.element_size()
+        tokens_kept = self.layout.graph_bytes // token_bytes
         ends = []
         for chunk in prompts.chunks:
             if vectors.requires_grad and tokens_left > tokens_kept:
@@ -83,7 +84,7 @@ class PromptEncoder:
             else:
                 ends.append(self._run_chunk(chunk, prefix))
             tokens_left -= len(chunk.tokens)
-        return self._project(self._tower.ln_final(torch.cat(ends)))[prompts.rows]
+        return self._project(self._tower.ln_final(torch.cat(ends))).index_select(0, prompts.rows)
 
     def _run_prefix(self, vectors: Tensor, chunk: Chunk) -> list[KeysAndValues]:
         x = vectors + self._tower.positional_embedding[chunk.positions]
@@ -104,11 +105,12 @@ class PromptEncoder:
         x = x + self._tower.positional_embedding[chunk.positions]
         with fast_linear_layers(self._device):
             for block, before in zip(self._blocks, prefix, strict=True):
-                last = block is self._blocks[-1]
                 parts = _queries_keys_values(block, x)
                 groups = zip(*(_by_group(part, chunk) for part in parts), strict=True)
-                attended = [_attend(q[:, :, -1:] if last else q, k, v, before) for q, k, v in groups]
-                x = _finish(block, x[chunk.ends] if last else x, torch.cat(attended, dim=1))
+                attended = torch.cat([_attend(q, k, v, before) for q, k, v in groups], dim=1)
+                if block is self._blocks[-1]:
+                    x, attended = x.index_select(0, chunk.ends), attended.index_select(1, chunk.ends)
+                x = _finish(block, x, attended)
         return x
 
     def _project(self, x: Tensor) -> Tensor:
@@ -135,21 +137,19 @@ def _by_group(part: Tensor, chunk: Chunk) -> list[Tensor]:
 
 
 def _attend(queries: Tensor, keys: Tensor, values: Tensor, prefix: KeysAndValues) -> Tensor:
-    """Causal attention over the prefix and each sequence's own tokens, as heads x queries x head width.
+    """Causal attention over the prefix and each sequence's own tokens, as heads x tokens x head width.
 
-    The queries are each sequence's last ones. The prefix is never copied out to the sequences.
+    The prefix is never copied out to the sequences.
     """
     prefix_keys, prefix_values = prefix
-    _, count, asked, _ = queries.shape
-    length = keys.shape[2]
-    future = queries.new_full((asked, length), -torch.inf).triu(length - asked + 1)
+    _, count, length, _ = queries.shape
+    future = queries.new_full((length, length), -torch.inf).triu(1)
     on_prefix = queries.flatten(1, 2) @ prefix_keys.mT
     on_own = (queries @ keys.mT + future).flatten(1, 2)
     weights = torch.cat([on_prefix, on_own], dim=2).softmax(dim=2)
     to_prefix, to_own = weights.split([prefix_keys.shape[1], length], dim=2)
-    attended: Tensor = to_prefix @ prefix_values + (to_own.unflatten(1, (count, asked)) @ values).flatten(
-        1, 2
-    )
+    from_own = to_own.unflatten(1, (count, length)) @ values
+    attended: Tensor = to_prefix @ prefix_values + from_own.flatten(1, 2)
     return attended
 
 

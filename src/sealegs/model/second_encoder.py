@@ -1,5 +1,6 @@
 """Self-supervised image encoders, which tell images apart better than CLIP does and know no words."""
 
+import threading
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -14,10 +15,13 @@ from torchvision.transforms.v2.functional import center_crop, pil_to_tensor, res
 
 from sealegs.batch import Feature
 from sealegs.errors import SealegsError, brief
+from sealegs.model.batching import run_encoder
+from sealegs.model.clip import Model
 from sealegs.model.devices import own_torch_modes
 from sealegs.model.linear import fast_linear_layers
 
 _PIXELS = 224
+_LOADING = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -30,23 +34,28 @@ class _Weights:
 SECOND_ENCODERS = {"dinov2": _Weights("vit_small_patch14_dinov2.lvd142m", 384)}
 
 
-def second_feature(name: str, device: torch.device) -> Feature:
+def second_feature(name: str, model: Model) -> Feature:
     """The weights are fetched when an image is first encoded: stored features need none."""
     if name not in SECOND_ENCODERS:
         raise SealegsError(f"unknown second encoder {name!r}; choose from {', '.join(SECOND_ENCODERS)}")
-    weights = SECOND_ENCODERS[name]
+    weights, device = SECOND_ENCODERS[name], model.device
 
-    @own_torch_modes()
-    @torch.no_grad()
-    def encode(crops: Tensor) -> Tensor:
-        network = _load(weights.timm_name, device)
+    def encode_part(crops: Tensor) -> Tensor:
+        with _LOADING:
+            network = _load(weights.timm_name, device)
         mean, std = (
             torch.tensor(network.pretrained_cfg[key], device=device)[:, None, None] for key in ("mean", "std")
         )
         with fast_linear_layers(device):
-            return normalize(network((crops.to(device) / 255 - mean) / std), dim=1)
+            return normalize(network((crops / 255 - mean) / std), dim=1)
 
-    return Feature(_crop, encode, f"{weights.timm_name} on the centre crop", weights.width)
+    @own_torch_modes()
+    @torch.no_grad()
+    def encode(crops: Tensor) -> Tensor:
+        return run_encoder(encode_part, crops, device, model.image.crops_at_a_time)
+
+    recipe = f"{weights.timm_name} on the centre crop"
+    return Feature(_crop, encode, recipe, weights.width, model.least_side(_PIXELS), thread_safe=True)
 
 
 def _crop(image: Image) -> Tensor:

@@ -1,7 +1,7 @@
 """From text to tokens and embeddings, for any open_clip text tower."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import open_clip
@@ -11,6 +11,7 @@ from torch import Tensor
 from sealegs.errors import SealegsError, quoted
 from sealegs.model.packing import Tokens
 from sealegs.model.prompt_encoder import PromptEncoder, packing_obstacle
+from sealegs.model.store import Store
 
 IMAGENET_TEMPLATES: tuple[str, ...] = tuple(fill("{}") for fill in open_clip.OPENAI_IMAGENET_TEMPLATES)
 
@@ -18,7 +19,7 @@ _PADDED_BATCH = 64
 
 
 class TextEncoder:
-    def __init__(self, model_name: str, network: Any, tokenizer: Any) -> None:
+    def __init__(self, model_name: str, network: Any, tokenizer: Any, store: Store) -> None:
         self._model_name = model_name
         self._network = network
         self._tokenizer = tokenizer
@@ -27,7 +28,10 @@ class TextEncoder:
         tower = getattr(network, "text", network)
         self._obstacle = packing_obstacle(tower)
         self._packed = None if self._obstacle else PromptEncoder(tower)
-        self._remembered: dict[tuple[str, ...], Tensor] | None = None
+        self._store = store
+        # It tells apart what the fingerprint does not: the tower's settings, and the device's rounding.
+        self._probe = self.embed(["a"])
+        self.dimensions = self._probe.shape[1]
 
     def prompt_encoder(self) -> PromptEncoder:
         """The encoder that gradients pass through, for methods that learn a prompt."""
@@ -52,24 +56,19 @@ class TextEncoder:
             )
         return tokens
 
-    @contextmanager
-    def remembering(self) -> Iterator[None]:
-        """Meanwhile, embed each list of texts once: for many classifiers over the same classes."""
-        self._remembered = {}
-        try:
-            yield
-        finally:
-            self._remembered = None
+    def sum_of_embeddings(self, lists: Sequence[Sequence[str]]) -> Tensor:
+        """Over lists of equal length, each of which is encoded with its own shared prefix."""
+        tokens = [[self.tokenize(text) for text in texts] for texts in lists]
 
-    def embed(self, texts: Sequence[str]) -> Tensor:
-        """Embeddings as the tower gives them, not yet of unit length."""
-        known = {} if self._remembered is None else self._remembered
-        if (key := tuple(texts)) not in known:
-            known[key] = self._embed(texts)
-        return known[key].clone()
+        def compute() -> dict[str, Tensor]:
+            return {"sum": reduce(torch.add, map(self.embed, lists))}
+
+        key = (self._probe.tolist(), tokens)
+        return self._store.remembered("text", key, compute)["sum"].to(self._probe.device)
 
     @torch.no_grad()
-    def _embed(self, texts: Sequence[str]) -> Tensor:
+    def embed(self, texts: Sequence[str]) -> Tensor:
+        """Embeddings as the tower gives them, not yet of unit length."""
         tokens = [self.tokenize(text) for text in texts]
         if self._packed is not None:
             return self._packed.encode(self._packed.pack(tokens))

@@ -9,8 +9,8 @@ import jinja2
 import numpy as np
 from numpy.typing import NDArray
 
+from sealegs.atomic import write_atomically
 from sealegs.inputs.source import Source
-from sealegs.outputs.atomic import write_atomically
 from sealegs.outputs.summary import ReadSummary
 from sealegs.outputs.tally import FAILED, Tally
 from sealegs.outputs.thumbnails import shortened, thumbnails

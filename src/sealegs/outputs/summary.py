@@ -45,7 +45,8 @@ class ReadSummary:
         seconds = time.monotonic() - self._started
         cache = self._source.cache if isinstance(self._source, ImageSource) else None
         cached = f", {cache.reused:,} of them from the cache" if cache and cache.reused else ""
-        where = f"{model.name} on {model.device}"
+        precision = f" in {model.precision}" if isinstance(self._source, ImageSource) else ""
+        where = f"{model.name} on {model.device}{precision}"
         return f"{verb} {count(self.read, 'image')} in {seconds:,.0f} s ({where}){cached}."
 
     def file_lines(self) -> Iterator[str]:

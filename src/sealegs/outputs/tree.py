@@ -8,12 +8,12 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
+from sealegs.atomic import fill_atomically
 from sealegs.errors import brief
 from sealegs.inputs.decode import HEAD_BYTES, extension_for
 from sealegs.inputs.file_kinds import PHOTO_EXTENSIONS
 from sealegs.inputs.images import ImageSource
 from sealegs.inputs.item import Item
-from sealegs.outputs.atomic import fill_atomically
 from sealegs.outputs.tally import FAILED, Tally
 from sealegs.progress import Progress
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from sealegs.atomic import write_atomically
 from sealegs.bench.extras import import_extra
 from sealegs.bench.paper.ablations import Ablation, Panel
-from sealegs.outputs.atomic import write_atomically
 
 _BLUE, _ORANGE, _GREY = "#0072b2", "#d55e00", "#666666"
 _PANEL_INCHES = 5.2

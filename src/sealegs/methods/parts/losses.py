@@ -10,12 +10,17 @@ def entropy(logits: Tensor) -> Tensor:
     return -(log_p.exp() * log_p).sum(dim=1)
 
 
-def pseudo_label_loss(logits: Tensor) -> Tensor:
+def _mean(losses: Tensor, among: Tensor | None) -> Tensor:
+    """`among` marks the rows that count. Selecting them would make the host wait for a GPU."""
+    return losses.mean() if among is None else (losses * among).sum() / among.sum().clamp(min=1)
+
+
+def pseudo_label_loss(logits: Tensor, among: Tensor | None = None) -> Tensor:
     """The mean of -log p_y, where y is each row's own most likely class."""
-    return cross_entropy(logits, logits.argmax(dim=1))
+    return _mean(cross_entropy(logits, logits.argmax(dim=1), reduction="none"), among)
 
 
-def conjugate_loss(logits: Tensor, epsilon: float) -> Tensor:
+def conjugate_loss(logits: Tensor, epsilon: float, among: Tensor | None = None) -> Tensor:
     """The Poly-1 loss against its conjugate pseudo-label y* (Goyal et al. 2022), as a mean over rows.
 
     y* solves (I + ε diag(p) - ε p pᵀ) y* = p, which gives y* ∝ p / (1 + ε p) with a sum of 1.
@@ -26,7 +31,7 @@ def conjugate_loss(logits: Tensor, epsilon: float) -> Tensor:
     label = p / (1 + epsilon * p)
     label = label / label.sum(dim=1, keepdim=True)
     # logsumexp(h) - y*.h, written as -y*.log p so that large logits do not cancel.
-    return (label * (epsilon * (1 - p) - log_p)).sum(dim=1).mean()
+    return _mean((label * (epsilon * (1 - p) - log_p)).sum(dim=1), among)
 
 
 def distillation_loss(logits: Tensor, teacher_logits: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import ClassVar, Generic, TypeVar
 
+import torch
 from torch import Tensor
 
 from sealegs.batch import Batch, Feature
@@ -89,7 +90,8 @@ class LearningMethod(Method[OptionsT]):
         before = copy_of(self.state())
         try:
             self.learn(batch)
-            if not all(tensor.isfinite().all() for tensor in self.state().values()):
+            finite = [tensor.isfinite().all().to(self.model.device) for tensor in self.state().values()]
+            if finite and not torch.stack(finite).all():
                 raise FloatingPointError
         except FloatingPointError:
             self.restore(before)

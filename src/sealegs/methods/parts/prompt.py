@@ -6,6 +6,7 @@ from torch import Tensor
 from sealegs.errors import SealegsError
 from sealegs.methods.parts.templates import PHOTO_TEMPLATE, Wordings, fill, owners, unit_class_means
 from sealegs.model.clip import Model
+from sealegs.model.devices import known_false
 
 PHOTO_LENGTH = 4
 """The tokens of "a photo of a"."""
@@ -65,7 +66,7 @@ class LearnablePrompt:
 
     def move_to(self, context: Tensor) -> None:
         """Take the context that an update gave, and run the forward pass that the next batch needs."""
-        if not torch.equal(context, self._context):
+        if not known_false((context != self._context).any()):
             self.context = context
         # A finite context can still be large enough to overflow the text tower.
         if not self.class_embeddings().isfinite().all():

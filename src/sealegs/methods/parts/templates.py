@@ -59,9 +59,5 @@ def unit_class_means(embeddings: Tensor, owner: Tensor, class_count: int) -> Ten
 
 def embed_classes(model: Model, classes: Wordings, templates: Sequence[str]) -> Tensor:
     """K x d unit embeddings, each over all of a class's wordings in all the templates."""
-    owner = owners(classes, model.device)
-    total = torch.zeros(len(owner), model.dimensions, device=model.device)
-    # A template at a time, so that its opening words are the shared prefix.
-    for template in templates:
-        total += model.text.embed(fill(template, classes))
-    return unit_class_means(total, owner, len(classes))
+    total = model.text.sum_of_embeddings([fill(template, classes) for template in templates])
+    return unit_class_means(total, owners(classes, model.device), len(classes))

@@ -8,13 +8,14 @@ import hashlib
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import torch
 from PIL.Image import Image
 from torch import Tensor
 from torchvision.transforms import v2
 
-from sealegs.batch import Batch, Feature
+from sealegs.batch import EMBEDDING, Batch, Feature
 from sealegs.model.clip import Model
 
 PIXELS = "pixels"
@@ -26,7 +27,8 @@ _GLOBAL_GENERATOR = threading.Lock()
 
 def pixel_feature(model: Model) -> dict[str, Feature]:
     """The model's own crop, as uint8, for a method that runs the image encoder itself."""
-    return {PIXELS: Feature(model.image.crop, lambda crops: crops)}
+    embedding = model.embedding_features[EMBEDDING]
+    return {PIXELS: replace(embedding, encode=lambda crops: crops, recipe=None, width=None)}
 
 
 def crop_features(model: Model, views: int, seed: int, *, augmix: bool = False) -> dict[str, Feature]:

@@ -1,0 +1,65 @@
+"""Accuracy in the default precision against fp32, on every set that has images.
+
+python benchmarks/precision.py DATA [MODEL]...
+
+A set's stored embeddings are the fp32 reference, if they are the model's.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+from labelled import print_header, print_row
+
+from sealegs import Cache, Classifier, Embeddings, load_model
+from sealegs.inputs.images import Images
+
+FOLDERS = {
+    "caltech101": "caltech-101/101_ObjectCategories",
+    "cifar100": "cifar100",
+    "dtd-small": "dtd-small",
+    "eurosat": "eurosat/2750",
+    "pacs-sketch": "pacs-sketch",
+    "trashnet": "trashnet",
+}
+METHODS = ("zero-shot", "keel", "scp")
+
+
+def encode(model, files):
+    images = Images(files)
+    images.cache = Cache()
+    return np.concatenate([rows.batch.embeddings for rows in images.read(model, model.embedding_features)])
+
+
+def measure(data: Path, backbone: str) -> None:
+    fast, exact = (load_model(backbone, precision=precision) for precision in ("auto", "fp32"))
+    all_scores = []
+    for name, folder in FOLDERS.items():
+        table = pq.read_table(data / "embeddings" / f"{name}.parquet")
+        paths = [data / "images" / folder / path for path in table["path"].to_pylist()]
+        table, files = table.filter([path.exists() for path in paths]), [p for p in paths if p.exists()]
+        stored = table.schema.metadata[b"model"].decode() == backbone
+        pair = (
+            np.stack(table["embedding"].to_numpy()) if stored else encode(exact, files),
+            encode(fast, files),
+        )
+        classes = (data / "embeddings" / f"{name}.classes.txt").read_text().splitlines()
+        predictions = [
+            [Classifier(classes, method, exact).fit_predict(Embeddings(each)).indices for each in pair]
+            for method in METHODS
+        ]
+        all_scores.append(100 * np.equal(predictions, table["label"].to_numpy()).mean(axis=2))
+        cosine = (pair[0] * pair[1]).sum(axis=1).mean()
+        print_row(f"{backbone}, {fast.precision}", name, f"{cosine:.4f}", *cells(all_scores[-1]))
+    print_row(f"{backbone}, {fast.precision}", "**Mean**", "", *cells(np.mean(all_scores, axis=0)))
+
+
+def cells(scores):
+    return [f"{exact:.2f} ({fast - exact:+.2f})" for exact, fast in scores]
+
+
+if __name__ == "__main__":
+    print_header("Model", "Set", "Mean cosine", *METHODS)
+    for model_name in sys.argv[2:] or ("ViT-B/16", "RN50"):
+        measure(Path(sys.argv[1]), model_name)

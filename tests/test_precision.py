@@ -1,0 +1,141 @@
+"""The fast image encoders against open_clip's own, and the choice between them."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import CLASSES, NAMES, noise_image, write_tiny_model
+from torch.nn.functional import normalize
+
+from sealegs import Classifier, load_model
+from sealegs.bench.demo import load_sample
+from sealegs.model import batching, int8_vit, precision
+from sealegs.model.tiny import tiny_network, tiny_settings
+
+VIT = {"layers": 3, "width": 64, "patch_size": 8}
+RESNET = {"layers": [1, 2, 1, 1], "width": 16, "image_size": 64, "patch_size": None}
+int8 = pytest.mark.skipif(not precision._has_int8(), reason="no int8 kernels")
+bf16 = pytest.mark.skipif(not precision.has_bf16(), reason="no bf16 instructions")
+FORMS = [
+    (VIT, "fp32", 1e-6),
+    (RESNET, "fp32", 1e-6),
+    pytest.param(VIT, "int8", 1e-3, marks=int8),
+    pytest.param(VIT, "bf16", 1e-3, marks=bf16),
+    pytest.param(RESNET, "bf16", 1e-3, marks=bf16),
+]
+
+
+def network_with(vision, **settings):
+    tiny = tiny_settings()
+    network = tiny_network({**tiny, "vision_cfg": tiny["vision_cfg"] | vision, **settings})
+    generator = torch.Generator().manual_seed(0)
+    for layer in network.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            for values in (layer.running_mean, layer.running_var, layer.weight.data):
+                values.uniform_(0.5, 1.5, generator=generator)
+            layer.running_mean -= 1
+    return network
+
+
+def crops_for(model):
+    return torch.stack([model.image.crop(image) for image in map(noise_image, range(7))])
+
+
+def distances(model, crops):
+    """One minus the cosine to open_clip's own embedding."""
+    exact = normalize(model.network.encode_image(model.image.standardise(crops)))
+    return 1 - (exact * model.image.embed(crops)).sum(dim=1)
+
+
+@pytest.mark.parametrize("quick_gelu", [False, True])
+@pytest.mark.parametrize(("vision", "name", "most"), FORMS)
+def test_each_form_is_close_to_open_clip(vision, name, most, quick_gelu):
+    model = load_model(network_with(vision, quick_gelu=quick_gelu), precision=name)
+    assert model.precision == name
+    assert distances(model, crops_for(model)).max() < most
+
+
+@pytest.mark.parametrize(("vision", "name", "_"), FORMS)
+def test_an_embedding_is_the_same_in_any_batch_on_any_number_of_threads(vision, name, _):
+    model, threads = load_model(network_with(vision), precision=name), torch.get_num_threads()
+    together = model.image.embed(crops := crops_for(model))
+    assert torch.equal(model.image.embed(crops.flip(0)).flip(0), together)
+    try:
+        torch.set_num_threads(threads + 1)
+        assert torch.equal(torch.cat([model.image.embed(crop[None]) for crop in crops]), together)
+    finally:
+        torch.set_num_threads(threads)
+
+
+@pytest.mark.parametrize(("backbone", "fast"), [("vit", "int8"), ("rn50", "bf16")])
+def test_the_real_backbones_default_to_a_fast_form_that_is_close_to_fp32(request, backbone, fast):
+    model = load_model(request.getfixturevalue(backbone).network, device="cpu")
+    available = precision._has_int8() if fast == "int8" else precision.has_bf16()
+    assert model.precision == (fast if available else "fp32")
+    assert distances(model, crops_for(model)).mean() < 4e-3
+
+
+@int8
+def test_int8_products_follow_their_formula():
+    generator = torch.Generator().manual_seed(0)
+    weight = torch.randint(-60, 60, (5, 16), generator=generator, dtype=torch.int8)
+    scales, bias, total = torch.rand(3, 5, generator=generator)
+    x = torch.randn(3, 16, generator=generator) * torch.tensor([[1e-3], [1], [100]])
+    steps = torch.maximum(x.amax(1) / 127, x.amin(1) / -128)[:, None]
+    expected = total + (x / steps).round() * steps @ (weight * scales[:, None]).T + bias
+    found = int8_vit.Int8Linear(weight, scales, bias).add_to(total.repeat(3, 1), x.clone(), 128)
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_weights_that_were_not_measured_default_to_fp32(model):
+    assert model.precision == "fp32"
+
+
+@pytest.mark.parametrize(
+    ("vision", "name"),
+    [
+        (RESNET, "int8"),
+        ({"pool_type": "avg"}, "int8"),
+        ({"ls_init_value": 0.5}, "int8"),
+        ({"qk_norm": True}, "int8"),
+        ({}, "fp16"),
+    ],
+)
+def test_what_the_runtime_cannot_take_runs_in_fp32_and_says_so(sealegs, tmp_path, vision, name):
+    folder = write_tiny_model(tmp_path / "odd", vision=vision)
+    command = ["classify", "photos", "--classes", NAMES, "--model", folder, "--device", "cpu", "--precision"]
+    asked = sealegs(*command, name)
+    assert f"running in fp32, since {name}" in asked.err
+    assert "on cpu in fp32)" in asked.err
+    assert asked.out == sealegs(*command, "fp32").out
+
+
+@int8
+def test_each_precision_has_its_own_cache_entries_and_is_named(sealegs):
+    sealegs("embed", "photos", "-o", "e.parquet")
+    assert "on cpu in int8)." in sealegs("embed", "photos", "-o", "e.parquet", "--precision", "int8").err
+
+
+def test_a_batch_that_does_not_fit_is_halved():
+    def encode(crops):
+        if len(crops) > 2:
+            raise torch.OutOfMemoryError
+        return 2 * crops
+
+    assert batching._fitting(encode, torch.arange(9), torch.device("cpu")).tolist() == list(range(0, 18, 2))
+
+
+@pytest.mark.parametrize(("gigabytes", "crops"), [(80, 128), (4, 64), (0.01, 1)])
+def test_a_batch_fits_the_free_memory_of_the_card(model, monkeypatch, gigabytes, crops):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (gigabytes * 1e9, 0))
+    assert batching.crops_at_a_time(model.network.visual, (224, 224), torch.device("cuda")) == crops
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+@pytest.mark.parametrize("backbone", ["vit", "rn50"])
+def test_cuda_runs_the_real_backbones_in_fp16_with_fp32_learning(request, backbone):
+    exact, images = request.getfixturevalue(backbone), load_sample().images
+    classifiers = [Classifier(CLASSES, "scp", model) for model in (exact, exact.name)]
+    assert classifiers[1].model.precision == "fp16"
+    on_cpu, on_cuda = (each.step(images).probabilities for each in classifiers)
+    assert classifiers[1].method.prompt.context.dtype == torch.float32
+    assert np.abs(on_cpu - on_cuda).mean() < 0.01
