@@ -22,5 +22,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.extras: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -e ".[bench,heic,dev]"
+	$(BIN)/pip install -e ".[bench,heic,ray,serve,dev]"
 	touch $@ .venv/.base

@@ -23,7 +23,8 @@ FOLDERS = {
     "pacs-sketch": "pacs-sketch",
     "trashnet": "trashnet",
 }
-METHODS = ("zero-shot", "keel", "scp")
+# A small change in its input moves a run of SCP as far as another seed does, so it gets several.
+SEEDS = {"zero-shot": 1, "keel": 1, "scp": 5}
 
 
 def encode(model, files):
@@ -45,14 +46,22 @@ def measure(data: Path, backbone: str) -> None:
             encode(fast, files),
         )
         classes = (data / "embeddings" / f"{name}.classes.txt").read_text().splitlines()
-        predictions = [
-            [Classifier(classes, method, exact).fit_predict(Embeddings(each)).indices for each in pair]
-            for method in METHODS
-        ]
-        all_scores.append(100 * np.equal(predictions, table["label"].to_numpy()).mean(axis=2))
+        labels = table["label"].to_numpy()
+        runs = {method: accuracies(classes, method, exact, pair, labels) for method in SEEDS}
+        all_scores.append([scores.mean(axis=0) for scores in runs.values()])
+        spread = [f"{np.ptp(runs['scp'][:, 0]):.2f}", f"{max(np.diff(runs['scp'])[:, 0], key=abs):+.2f}"]
         cosine = (pair[0] * pair[1]).sum(axis=1).mean()
-        print_row(f"{backbone}, {fast.precision}", name, f"{cosine:.4f}", *cells(all_scores[-1]))
-    print_row(f"{backbone}, {fast.precision}", "**Mean**", "", *cells(np.mean(all_scores, axis=0)))
+        print_row(f"{backbone}, {fast.precision}", name, f"{cosine:.4f}", *cells(all_scores[-1]), *spread)
+    print_row(f"{backbone}, {fast.precision}", "**Mean**", "", *cells(np.mean(all_scores, axis=0)), "", "")
+
+
+def accuracies(classes, method, model, pair, labels):
+    """Seeds x precisions."""
+    results = [
+        [Classifier(classes, method, model, seed=seed).fit_predict(Embeddings(each)).indices for each in pair]
+        for seed in range(SEEDS[method])
+    ]
+    return 100 * np.equal(results, labels).mean(axis=2)
 
 
 def cells(scores):
@@ -60,6 +69,8 @@ def cells(scores):
 
 
 if __name__ == "__main__":
-    print_header("Model", "Set", "Mean cosine", *METHODS)
+    print_header(
+        "Model", "Set", "Mean cosine", *SEEDS, "scp in fp32, best seed less worst", "scp, largest change"
+    )
     for model_name in sys.argv[2:] or ("ViT-B/16", "RN50"):
         measure(Path(sys.argv[1]), model_name)

@@ -62,10 +62,10 @@ class Classifier:
             self.method: Method[Any] = method_type(
                 self.model, [c.wordings for c in self.classes], self.options, self.seed
             )
-            self._learner: Learner | None = (
+            self.learner: Learner | None = (
                 Learner(self.method) if isinstance(self.method, LearningMethod) else None
             )
-        self._labeller: Labeller = Labeller(self.classes, self.method)
+        self.labeller: Labeller = Labeller(self.classes, self.method)
 
     def __repr__(self) -> str:
         return (
@@ -75,19 +75,19 @@ class Classifier:
     @property
     def learns(self) -> bool:
         """Whether the method carries anything from one image to the next."""
-        return self._learner is not None
+        return self.learner is not None
 
     @property
     def dropped_updates(self) -> int:
         """How many updates were undone because they were not finite."""
-        return self._learner.method.dropped_updates if self._learner else 0
+        return self.learner.method.dropped_updates if self.learner else 0
 
     def fit(self, images: Inputs, *, progress: Progress | None = None) -> Self:
         """Learn from a finite set, on top of what is already learned. Unreadable images cause a warning."""
         source = _as_source(images)
-        if self._learner:
+        if self.learner:
             with spooled(self._read(source, progress, "Encoding")) as spool:
-                self._learner.fit(spool, self.seed, progress)
+                self.learner.fit(spool, self.seed, progress)
             if spool.failed:
                 warnings.warn(
                     f"{spool.failed} of {spool.size} images could not be read; first: {spool.first_error}",
@@ -113,11 +113,11 @@ class Classifier:
 
     def iter_fit_predict(self, images: Inputs, *, progress: Progress | None = None) -> Iterator[Result]:
         """`fit_predict` in pieces, for a set whose N x K probabilities should not be held at once."""
-        if self._learner is None:
+        if self.learner is None:
             yield from self.iter_predict(images, progress=progress)
             return
         with spooled(self._read(_as_source(images), progress, "Encoding")) as spool:
-            self._learner.fit(spool, self.seed, progress)
+            self.learner.fit(spool, self.seed, progress)
             yield from self._label(reporting(spool.in_input_order(), progress, "Labelling", spool.size))
 
     def iter_step(
@@ -125,13 +125,13 @@ class Classifier:
     ) -> Iterator[Result]:
         """`step` in pieces, one for each batch. With `resume`, these are the rest of an earlier call."""
         source = _as_source(images)
-        if self._learner is None:
+        if self.learner is None:
             yield from self.iter_predict(source, progress=progress)
             return
         runs = self._read(source, progress, "Labelling")
         if not resume:
-            self._learner.announce(source.size if flush else None)
-        yield from self._learner.follow(runs, self._labeller, flush=flush)
+            self.learner.announce(source.size if flush else None)
+        yield from self.learner.follow(runs, self.labeller, flush=flush)
 
     def iter_predict(self, images: Inputs, *, progress: Progress | None = None) -> Iterator[Result]:
         """`predict` in pieces."""
@@ -142,10 +142,15 @@ class Classifier:
     @own_torch_modes()
     def reset(self) -> None:
         """Forget all that was learned or queued."""
-        if self._learner:
-            self._learner.reset()
+        if self.learner:
+            self.learner.reset()
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def rest(self) -> None:
+        """Free what is kept only to speed up the next `step`, such as a prompt's graph. No result changes."""
+        if self.learner:
+            self.learner.method.rest()
+
+    def save(self, path: str | os.PathLike[str], *, notes: dict[str, Any] | None = None) -> None:
         """Write what was learned and queued, with the classes, the options and the model's identity."""
         description = Description(
             method=self.method_name,
@@ -155,8 +160,9 @@ class Classifier:
             model_fingerprint=self.model.fingerprint,
             seed=self.seed,
             dropped_updates=self.dropped_updates,
+            notes=notes or {},
         )
-        write_state(Path(path), description, self._learner.state() if self._learner else {})
+        write_state(Path(path), description, self.learner.state() if self.learner else {})
 
     @classmethod
     def load(
@@ -186,14 +192,14 @@ class Classifier:
             loaded = load_model(choice, device=device, precision=precision, cache=cache)
             loaded.check_made(f"the state file {path}", saved.model, saved.model_fingerprint)
             classifier = cls(saved.classes, method, loaded, seed=saved.seed, **saved.options)
-            if classifier._learner:
-                classifier._learner.restore(tensors)
-                classifier._learner.method.dropped_updates = saved.dropped_updates
+            if classifier.learner:
+                classifier.learner.restore(tensors)
+                classifier.learner.method.dropped_updates = saved.dropped_updates
         return classifier
 
     def _label(self, runs: Iterable[Rows]) -> Iterator[Result]:
         together = self.method.rows_together
-        return map(self._labeller.label, regroup(runs, together, together) if together > 1 else runs)
+        return map(self.labeller.label, regroup(runs, together, together) if together > 1 else runs)
 
     def _read(self, source: Source, progress: Progress | None, stage: str) -> Iterator[Rows]:
         return reporting(source.read(self.model, self.method.features()), progress, stage, source.size)

@@ -33,6 +33,8 @@ class Description(BaseModel):
     model_fingerprint: str
     seed: int
     dropped_updates: int
+    notes: dict[str, Any] = {}
+    """The caller's own, which the classifier does not read."""
 
 
 def write_state(path: Path, description: Description, tensors: Mapping[str, Tensor]) -> None:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from sealegs.bench.extras import import_extra
 from sealegs.errors import SealegsError, quoted
+from sealegs.extras import import_extra
 
 # In the order of the continual benchmark of CoTTA (Wang et al. 2022).
 COMMON = (
@@ -44,7 +44,7 @@ class Corruption:
 
     def apply(self, image: Image.Image, seed: int) -> Image.Image:
         """The draw depends on the seed and the pixels alone, so every method sees the same image."""
-        corrupt = import_extra("imagecorruptions", "--corrupt").corrupt
+        corrupt = import_extra("bench", "imagecorruptions", "--corrupt").corrupt
         scale = np.clip(min(image.size), *_SHORT_SIDES) / min(image.size)
         size = round(image.width * scale), round(image.height * scale)
         pixels = np.array(image.resize(size, Image.Resampling.BICUBIC))

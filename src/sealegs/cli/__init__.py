@@ -18,11 +18,12 @@ from sealegs.cli.classify import classify
 from sealegs.cli.demo import demo
 from sealegs.cli.embed import embed
 from sealegs.cli.methods import methods
+from sealegs.cli.serve import serve
 from sealegs.cli.terminal import say
 from sealegs.errors import SealegsError, brief
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown")
-for command in (classify, embed, cache, methods, check, demo):
+for command in (classify, embed, serve, cache, methods, check, demo):
     app.command()(command)
 app.add_typer(bench, name="bench")
 

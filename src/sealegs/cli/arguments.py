@@ -7,12 +7,41 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sealegs.errors import SealegsError
+from sealegs.methods import DEFAULT_METHOD, method_names
 from sealegs.model.backbones import BACKBONES, DEFAULT_MODEL, PRECISIONS
 
 if TYPE_CHECKING:
     from sealegs.inputs.source import Source
     from sealegs.model.clip import Model
 
+ClassesOption = Annotated[
+    str | None, typer.Option(metavar="NAMES", help='Class names between commas: "forest,river".')
+]
+ClassesFileOption = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Text with one class name a line, or CSV or JSON.")
+]
+BackgroundOption = Annotated[
+    str | None, typer.Option(metavar="NAMES", help="Further classes, whose images get no label.")
+]
+MinConfidenceOption = Annotated[
+    float, typer.Option(metavar="P", help="Withhold a label whose confidence is lower, from 0 to 1.")
+]
+MethodOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME", help=f"{', '.join(method_names())}, or module:Class.", show_default=DEFAULT_METHOD
+    ),
+]
+SettingsOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="OPTION=VALUE", help="One of the options that `sealegs methods` lists."),
+]
+SeedOption = Annotated[
+    int | None,
+    typer.Option(
+        metavar="N", help="For the order of learning, and all else that is drawn.", show_default="0"
+    ),
+]
 ModelOption = Annotated[
     str | None,
     typer.Option(
@@ -78,6 +107,5 @@ def open_sources(names: list[str], image_column: str | None, cache: Path | bool)
     from sealegs.inputs.cache import Cache
     from sealegs.inputs.opening import open_source
 
-    kept = Cache(None if cache is True else cache) if cache else None
     with show_status("Listing the images"):
-        return open_source(*names, cache=kept, image_column=image_column)
+        return open_source(*names, cache=Cache.chosen(cache), image_column=image_column)

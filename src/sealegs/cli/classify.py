@@ -1,27 +1,36 @@
 """`sealegs classify`"""
 
+import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from sealegs.cli.arguments import (
+    BackgroundOption,
     CacheOption,
+    ClassesFileOption,
+    ClassesOption,
     DeviceOption,
     ImageColumnOption,
     Loading,
+    MethodOption,
+    MinConfidenceOption,
     ModelOption,
     NoCacheOption,
     PrecisionOption,
+    SeedOption,
+    SettingsOption,
     SourcesArgument,
     cache_choice,
     open_sources,
 )
-from sealegs.cli.request import Request, parse_classes, parse_settings
+from sealegs.cli.on_ray import OnRay, RayAddressOption, RayOption, RayWorkersOption
+from sealegs.cli.request import NO_CLASSES, Request, check_confidence, parse_classes, parse_settings
 from sealegs.cli.terminal import show_status
 from sealegs.errors import SealegsError
-from sealegs.methods import DEFAULT_METHOD, method_names
 from sealegs.progress import Progress
 
 if TYPE_CHECKING:
@@ -30,18 +39,10 @@ if TYPE_CHECKING:
 
 def classify(
     sources: SourcesArgument,
-    classes: Annotated[
-        str | None, typer.Option(metavar="NAMES", help='Class names between commas: "forest,river".')
-    ] = None,
-    classes_file: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Text with one class name a line, or CSV or JSON.")
-    ] = None,
-    background: Annotated[
-        str | None, typer.Option(metavar="NAMES", help="Further classes, whose images get no label.")
-    ] = None,
-    min_confidence: Annotated[
-        float, typer.Option(metavar="P", help="Withhold a label whose confidence is lower, from 0 to 1.")
-    ] = 0,
+    classes: ClassesOption = None,
+    classes_file: ClassesFileOption = None,
+    background: BackgroundOption = None,
+    min_confidence: MinConfidenceOption = 0,
     output: Annotated[
         Path | None,
         typer.Option(
@@ -70,18 +71,8 @@ def classify(
             metavar="PATH", help="Score against true labels for some images: a CSV, or class folders."
         ),
     ] = None,
-    method: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME", help=f"{', '.join(method_names())}, or module:Class.", show_default=DEFAULT_METHOD
-        ),
-    ] = None,
-    settings: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--set", metavar="OPTION=VALUE", help="One of the options that `sealegs methods` lists."
-        ),
-    ] = None,
+    method: MethodOption = None,
+    settings: SettingsOption = None,
     model: ModelOption = None,
     online: Annotated[
         bool,
@@ -99,14 +90,15 @@ def classify(
     frozen: Annotated[
         bool, typer.Option("--frozen", metavar="", help="Apply the loaded state, and learn nothing.")
     ] = False,
-    seed: Annotated[
-        int | None, typer.Option(metavar="N", help="Sets the order of learning.", show_default="0")
-    ] = None,
+    seed: SeedOption = None,
     device: DeviceOption = "auto",
     precision: PrecisionOption = "auto",
     image_column: ImageColumnOption = None,
     cache: CacheOption = None,
     no_cache: NoCacheOption = False,
+    ray: RayOption = False,
+    ray_address: RayAddressOption = None,
+    ray_workers: RayWorkersOption = None,
 ) -> None:
     """Learn from a set of images with no labels, then label them."""
     if frozen and (online or load_state is None):
@@ -116,12 +108,17 @@ def classify(
     specs = parse_classes(classes, classes_file, background)
     request = Request(specs, method, parse_settings(settings or []), model, seed)
     if specs is None and load_state is None:
-        raise SealegsError('name the classes with --classes "forest,river" or --classes-file FILE')
+        raise SealegsError(NO_CLASSES)
+    check_confidence(min_confidence)
+    loading = Loading(device, precision, cache_choice(cache, no_cache))
+    if on_ray := OnRay.asked(ray, ray_address, ray_workers, loading):
+        if online:
+            raise SealegsError("--online learns in the images' order, so it cannot go with --ray")
+        loading = on_ray.own_loading()
 
     from sealegs.cli.delivery import Delivery
     from sealegs.outputs.summary import ReadSummary
 
-    loading = Loading(device, precision, cache_choice(cache, no_cache))
     source = open_sources(sources, image_column, loading.cache)
     delivery = Delivery(
         names=sources,
@@ -134,6 +131,7 @@ def classify(
         link=link_into is not None,
         truth=truth,
         state=save_state,
+        stdout=sys.stdout,
     )
     delivery.check([classes_file, load_state])
     files = ReadSummary(source)
@@ -147,4 +145,13 @@ def classify(
             return classifier.iter_step(source, flush=True, progress=progress)
         return classifier.iter_fit_predict(source, progress=progress)
 
-    delivery.deliver(classifier, label, files)
+    if on_ray is None:
+        delivery.deliver(classifier, label, files)
+        return
+
+    from sealegs.cluster.runs import check_shardable
+
+    check_shardable(classifier)
+    with on_ray.cluster(classifier.model) as cluster:
+        files.on_ray = cluster.encoders
+        delivery.deliver(classifier, partial(cluster.classify, classifier, source, learn=not frozen), files)

@@ -1,10 +1,10 @@
 """All that `classify` makes of its results: the table, the summary, the report and the class folders."""
 
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TextIO
 
 from sealegs.atomic import remove_drafts, write_atomically
 from sealegs.bench.truth import judge, read_truth
@@ -17,7 +17,6 @@ from sealegs.cli.destinations import (
     check_tree,
 )
 from sealegs.cli.terminal import say, show_progress, show_status
-from sealegs.errors import SealegsError
 from sealegs.inputs.images import ImageSource
 from sealegs.inputs.source import Source
 from sealegs.outputs.report import Report
@@ -42,6 +41,7 @@ class Delivery:
     link: bool
     truth: Path | None
     state: Path | None
+    stdout: TextIO
 
     def check(self, other_inputs: Iterable[Path | None]) -> None:
         inputs = [*self.source.containers, self.truth, *other_inputs]
@@ -55,8 +55,6 @@ class Delivery:
         if self.state:
             check_replaceable_state(self.state)
         check_apart(self._outputs())
-        if not 0 <= self.min_confidence <= 1:
-            raise SealegsError(f"--min-confidence is a number from 0 to 1, not {self.min_confidence:g}")
 
     def deliver(
         self, classifier: Classifier, label: Callable[[Progress], Iterator[Result]], files: ReadSummary
@@ -67,7 +65,7 @@ class Delivery:
             remove_drafts(output)
         tally, dropped_before = Tally(classifier.classes, self.min_confidence), classifier.dropped_updates
         # A bar would draw over a table that is going to the same terminal.
-        with show_progress(bar=bool(self.table) or not sys.stdout.isatty()) as progress:
+        with show_progress(bar=bool(self.table) or not self.stdout.isatty()) as progress:
             self._write_table(map(tally.add, files.counting(label(progress))), classifier)
             verdict = judge(truth, tally, classifier.method_name) if truth else None
             if self.report:
@@ -95,7 +93,7 @@ class Delivery:
             [spec.label for spec in classifier.classes],
             self.table.suffix if self.table else ".csv",
         )
-        with write_atomically(self.table) if self.table else nullcontext(sys.stdout.buffer) as file:
+        with write_atomically(self.table) if self.table else nullcontext(self.stdout.buffer) as file:
             try:
                 write_table(results, file, suffix, labels, min(self.top_k, len(labels)))
             except BrokenPipeError:

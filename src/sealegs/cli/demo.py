@@ -26,8 +26,7 @@ def demo(
     sample = load_sample()
     count = len(sample.labels)
     print(f"Labelling {count} random test images of {CREDIT},")
-    where = f"{loaded.name} on {loaded.device} in {loaded.precision}"
-    print(f"from {len(CLASSES)} class names alone, with {where}.\n", flush=True)
+    print(f"from {len(CLASSES)} class names alone, with {loaded.description}.\n", flush=True)
     with show_progress() as progress:
         scores, page = run_demo(sample, loaded, DEFAULT_METHOD, progress)
         page.write(report, progress)

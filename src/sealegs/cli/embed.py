@@ -1,5 +1,7 @@
 """`sealegs embed`"""
 
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -19,6 +21,7 @@ from sealegs.cli.arguments import (
     open_sources,
 )
 from sealegs.cli.destinations import check_output, check_replaceable_parquet
+from sealegs.cli.on_ray import OnRay, RayAddressOption, RayOption, RayWorkersOption
 from sealegs.cli.terminal import say, show_progress, show_status
 from sealegs.progress import reporting
 
@@ -37,24 +40,33 @@ def embed(
     image_column: ImageColumnOption = None,
     cache: CacheOption = None,
     no_cache: NoCacheOption = False,
+    ray: RayOption = False,
+    ray_address: RayAddressOption = None,
+    ray_workers: RayWorkersOption = None,
 ) -> None:
     """Encode images into a file that `classify` takes in their place."""
-    from sealegs.model.second_encoder import second_feature
+    loading = Loading(device, precision, cache_choice(cache, no_cache))
+    on_ray = OnRay.asked(ray, ray_address, ray_workers, loading)
+
+    from sealegs.model.second_encoder import features_with
     from sealegs.outputs.embedding_file import write_embeddings
     from sealegs.outputs.summary import ReadSummary
 
-    loading = Loading(device, precision, cache_choice(cache, no_cache))
     source = open_sources(sources, image_column, loading.cache)
     check_output(output, [".parquet"], source.containers)
     check_replaceable_parquet(output, of_embeddings=True)
     summary = ReadSummary(source)
     with show_status("Loading the model"):
-        loaded = loading.load(model)
-    features = dict(loaded.embedding_features)
-    if second_encoder is not None:
-        features[second_encoder] = second_feature(second_encoder, loaded)
+        loaded = (on_ray.own_loading() if on_ray else loading).load(model)
+    features = features_with(second_encoder, loaded)
     remove_drafts(output)
-    with write_atomically(output) as file, show_progress() as progress:
-        runs = reporting(source.read(loaded, features), progress, "Encoding", source.size)
-        write_embeddings(summary.counting(runs), loaded, features, file)
+    with on_ray.cluster(loaded) if on_ray else nullcontext() as cluster:
+        if cluster:
+            summary.on_ray = cluster.encoders
+            runs = cluster.encode(source, partial(features_with, second_encoder))
+        else:
+            runs = source.read(loaded, features)
+        with write_atomically(output) as file, show_progress() as progress:
+            runs = reporting(runs, progress, "Encoding", source.size)
+            write_embeddings(summary.counting(runs), loaded, features, file)
     say(summary.headline("Encoded", loaded), *summary.file_lines())

@@ -13,6 +13,8 @@ from sealegs.methods import DEFAULT_METHOD, find_method
 if TYPE_CHECKING:
     from sealegs.classifier import Classifier
 
+NO_CLASSES = 'name the classes with --classes "forest,river" or --classes-file FILE'
+
 
 @dataclass(frozen=True)
 class Request:
@@ -51,6 +53,11 @@ class Request:
 def _check_same(state: Path, what: str, asked: object, saved: object) -> None:
     if asked not in (None, saved):
         raise SealegsError(f"{state} was saved with {what}{saved}, not {asked}; a state keeps its settings")
+
+
+def check_confidence(least: float) -> None:
+    if not 0 <= least <= 1:
+        raise SealegsError(f"--min-confidence is a number from 0 to 1, not {least:g}")
 
 
 def parse_classes(

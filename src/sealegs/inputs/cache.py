@@ -48,6 +48,11 @@ class Cache:
         self.reused = 0
         """How many images it has spared the encoder."""
 
+    @staticmethod
+    def chosen(choice: Path | bool) -> "Cache | None":
+        """True is the default folder, and False is no cache."""
+        return Cache(None if choice is True else choice) if choice else None
+
     def contents(self) -> list[tuple[str, str, str, int]]:
         """Each model, precision and recipe, with its number of images."""
         if not self.file.exists():

@@ -18,7 +18,7 @@ from sealegs.model.clip import Model
 
 Prepared: TypeAlias = dict[str, Tensor] | str
 """Or the cause of a failure."""
-Encoded: TypeAlias = dict[str, NDArray[Any]] | str
+Outcome: TypeAlias = dict[str, NDArray[Any]] | str
 
 # One batch travels while another is encoded.
 _GPU_THREADS = 2
@@ -29,7 +29,7 @@ class Conveyor:
 
     def __init__(self, model: Model, features: Mapping[str, Feature]) -> None:
         self._features, self._device = features, model.device
-        self._cores, on_cpu = torch.get_num_threads(), model.device.type == "cpu"
+        self._cores, on_cpu = workers.cores(), model.device.type == "cpu"
         self._decoding: deque[Future[Prepared]] = deque()
         self._decoders: Executor = _AtOnce()
         self._encoders: Executor = _AtOnce()
@@ -57,7 +57,7 @@ class Conveyor:
         self._decoding.append(self._decoders.submit(self._prepare, content, names))
         return self._decoding[-1]
 
-    def encode(self, images: Sequence[Future[Prepared]]) -> Future[list[Encoded]]:
+    def encode(self, images: Sequence[Future[Prepared]]) -> Future[list[Outcome]]:
         return self._encoders.submit(self._encode, images)
 
     def _prepare(self, content: bytes | Image, names: Sequence[str]) -> Prepared:
@@ -73,9 +73,9 @@ class Conveyor:
                 prepared |= {name: f.prepare(image) for name, f in wanted.items() if f.least_side == side}
         return prepared
 
-    def _encode(self, images: Sequence[Future[Prepared]]) -> list[Encoded]:
+    def _encode(self, images: Sequence[Future[Prepared]]) -> list[Outcome]:
         prepared = [image.result() for image in images]
-        results: list[Encoded] = [found if isinstance(found, str) else {} for found in prepared]
+        results: list[Outcome] = [found if isinstance(found, str) else {} for found in prepared]
         for name, feature in self._features.items():
             pairs = zip(prepared, results, strict=True)
             if lacking := [(p[name], r) for p, r in pairs if isinstance(p, dict) and name in p]:

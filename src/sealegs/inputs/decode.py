@@ -84,6 +84,16 @@ def check_header(file: IO[bytes]) -> None:
         _open(file)
 
 
+def has_more_pixels(content: bytes, most: float) -> bool:
+    """By its header alone. A file that is no image has none."""
+    with own_pillow_limits():
+        try:
+            image = _open(io.BytesIO(content))
+        except Exception as error:  # Pillow's decoders raise many types for a damaged file
+            return isinstance(error, Image.DecompressionBombError)
+    return image.width * image.height > most
+
+
 def extension_for(head: bytes) -> str | None:
     """From a file's first bytes, if they are a photo's."""
     return next((suffix for suffix, pattern in _SIGNATURES.items() if re.match(pattern, head, re.S)), None)

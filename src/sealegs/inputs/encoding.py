@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from sealegs.batch import Batch, Feature
 from sealegs.errors import brief
 from sealegs.inputs.cache import Cache, Shelf
-from sealegs.inputs.conveyor import Conveyor, Encoded, Prepared
+from sealegs.inputs.conveyor import Conveyor, Outcome, Prepared
 from sealegs.inputs.item import Item, digest
 from sealegs.inputs.rows import Rows
 from sealegs.model.clip import Model
@@ -55,7 +55,7 @@ class _Line:
 
     def __init__(self, conveyor: Conveyor, features: Mapping[str, Feature], shelf: Shelf | None) -> None:
         self._conveyor, self._features, self._shelf = conveyor, features, shelf
-        self._sent: deque[tuple[list[_Entry], Future[list[Encoded]] | None]] = deque()
+        self._sent: deque[tuple[list[_Entry], Future[list[Outcome]] | None]] = deque()
         self._gathering: list[_Entry] = []
         self._fresh: list[Future[Prepared]] = []
         self._by_digest: dict[bytes, _Entry] = {}
@@ -104,7 +104,7 @@ class _Line:
         entry.prepared = self._conveyor.prepare(content, [n for n in self._features if n not in entry.arrays])
         return entry
 
-    def _finish(self, entries: list[_Entry], encoded: list[Encoded]) -> Rows:
+    def _finish(self, entries: list[_Entry], encoded: list[Outcome]) -> Rows:
         for entry, result in zip((entry for entry in entries if entry.prepared), encoded, strict=True):
             self._by_digest.pop(entry.digest or b"", None)
             if isinstance(result, str):

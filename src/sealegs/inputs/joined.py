@@ -35,11 +35,7 @@ def join(parts: Sequence[tuple[str, Source]]) -> Source:
             if isinstance(source, Damaged):
                 raise source.error
         raise SealegsError("give either images or embedding files, not both")
-    return (
-        JoinedImages(images)
-        if len(images) == len(parts)
-        else _JoinedEmbeddings([source for _, source in parts])
-    )
+    return JoinedImages(images) if images or not parts else _JoinedEmbeddings([source for _, source in parts])
 
 
 def _total_size(sources: Sequence[Source]) -> int | None:
@@ -65,6 +61,12 @@ class JoinedImages(ImageSource):
                 Item(f"{prefix}{item.path}".removesuffix("/"), item.content) for item in source.items()
             )
         self._count_skipped()
+
+    def apart(self) -> Iterator[ImageSource]:
+        """One source for each folder or archive, which together give the same items."""
+        for name, source in self._parts:
+            parts = source.apart() if isinstance(source, JoinedImages) else [source]
+            yield from (JoinedImages([(name, part)]) for part in parts)
 
     def _count_skipped(self) -> None:
         self.skipped = sum((Counter(source.skipped) for _, source in self._parts), Counter[str]())

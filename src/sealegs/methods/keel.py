@@ -14,7 +14,7 @@ from sealegs.methods.parts.runs import along_runs
 from sealegs.methods.parts.temperature import calibrating_temperature
 from sealegs.methods.parts.templates import Wordings
 from sealegs.model.clip import Model
-from sealegs.model.second_encoder import second_feature
+from sealegs.model.second_encoder import features_with
 
 _FRAMES_IN_A_CHAIN = 100
 # Fewer give too poor a whitening to keep, and are quick to fit again with the queue.
@@ -64,9 +64,8 @@ class Keel(LearningMethod[KeelOptions]):
         self._fit: _Fit | None = None
 
     def features(self) -> Mapping[str, Feature]:
-        if (name := self.options.second_encoder) == "none":
-            return super().features()
-        return {**super().features(), name: second_feature(name, self.model)}
+        name = self.options.second_encoder
+        return features_with(None if name == "none" else name, self.model)
 
     def learn(self, batch: Batch) -> None:
         if self._memory.add(batch):

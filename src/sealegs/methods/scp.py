@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Literal
 
 import torch
@@ -91,8 +91,7 @@ class SCP(LearningMethod[SCPOptions]):
         del student
         self.prompt.move_to(self._average.add(context))
 
-    def fit(self, batches: Iterable[Batch]) -> None:
-        super().fit(batches)
+    def rest(self) -> None:
         self.prompt.drop_graph()
 
     def _gradient(self, batch: Batch, student: Tensor, confident: Tensor) -> Tensor:

@@ -48,6 +48,10 @@ class Model:
         )
         self.embedding_features = {EMBEDDING: embedding}
 
+    @property
+    def description(self) -> str:
+        return f"{self.name} on {self.device} in {self.precision}"
+
     def least_side(self, crop_side: int) -> int | None:
         """How small a JPEG may be decoded. Asking for fp32 asks for open_clip's own pixels too."""
         return None if self.precision_asked == "fp32" else round(_LEAST_DECODED_SCALE * crop_side)

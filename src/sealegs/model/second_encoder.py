@@ -34,7 +34,13 @@ class _Weights:
 SECOND_ENCODERS = {"dinov2": _Weights("vit_small_patch14_dinov2.lvd142m", 384)}
 
 
-def second_feature(name: str, model: Model) -> Feature:
+def features_with(second_encoder: str | None, model: Model) -> dict[str, Feature]:
+    """The model's own embedding, and beside it the second encoder's, if one is named."""
+    second = {} if second_encoder is None else {second_encoder: _second_feature(second_encoder, model)}
+    return {**model.embedding_features, **second}
+
+
+def _second_feature(name: str, model: Model) -> Feature:
     """The weights are fetched when an image is first encoded: stored features need none."""
     if name not in SECOND_ENCODERS:
         raise SealegsError(f"unknown second encoder {name!r}; choose from {', '.join(SECOND_ENCODERS)}")

@@ -1,7 +1,7 @@
 """The few lines that end a run."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import TypeVar
 
 from sealegs.errors import SealegsError
@@ -26,6 +26,8 @@ class ReadSummary:
         self._started = time.monotonic()
         self._source = source
         self.read = self.failed = 0
+        self.on_ray: Collection[str] = ()
+        """The models that encoded the images, if workers did."""
         self.first_failures: list[tuple[str | None, str]] = []
 
     def counting(self, runs: Iterable[Run]) -> Iterator[Run]:
@@ -45,8 +47,11 @@ class ReadSummary:
         seconds = time.monotonic() - self._started
         cache = self._source.cache if isinstance(self._source, ImageSource) else None
         cached = f", {cache.reused:,} of them from the cache" if cache and cache.reused else ""
-        precision = f" in {model.precision}" if isinstance(self._source, ImageSource) else ""
-        where = f"{model.name} on {model.device}{precision}"
+        where = (
+            model.description if isinstance(self._source, ImageSource) else f"{model.name} on {model.device}"
+        )
+        if self.on_ray:
+            where = f"{' and '.join(sorted(self.on_ray))}, on Ray"
         return f"{verb} {count(self.read, 'image')} in {seconds:,.0f} s ({where}){cached}."
 
     def file_lines(self) -> Iterator[str]:

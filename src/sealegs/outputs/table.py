@@ -24,6 +24,14 @@ def write_table(
     _WRITERS[suffix.lower()]((_columns(result, class_labels, top_k) for result in results), file)
 
 
+def table_rows(result: Result) -> Iterator[dict[str, Any]]:
+    return _rows(_columns(result, (), 0))
+
+
+def _rows(columns: Columns) -> Iterator[dict[str, Any]]:
+    return (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+
+
 def _columns(result: Result, class_labels: Sequence[str], top_k: int) -> Columns:
     def unless_failed(values: Iterable[Any]) -> list[Any]:
         return [None if error else value for value, error in zip(values, result.errors, strict=True)]
@@ -72,8 +80,7 @@ def as_text(cell: str | None, guard: str = "'") -> str:
 
 def _write_json_lines(pieces: Iterable[Columns], file: BinaryIO) -> None:
     for columns in pieces:
-        for row in zip(*columns.values(), strict=True):
-            file.write(json.dumps(dict(zip(columns, row, strict=True))).encode() + b"\n")
+        file.writelines(json.dumps(row).encode() + b"\n" for row in _rows(columns))
 
 
 def _write_parquet(pieces: Iterable[Columns], file: BinaryIO) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from sealegs.atomic import write_atomically
-from sealegs.bench.extras import import_extra
 from sealegs.bench.paper.ablations import Ablation, Panel
+from sealegs.extras import import_extra
 
 _BLUE, _ORANGE, _GREY = "#0072b2", "#d55e00", "#666666"
 _PANEL_INCHES = 5.2
@@ -18,7 +18,7 @@ _NOTE_COLUMNS = 78
 
 def figure_type() -> Any:
     """Not pyplot, which would pick a backend and keep every figure."""
-    return import_extra("matplotlib.figure", "drawing a figure").Figure
+    return import_extra("bench", "matplotlib.figure", "drawing a figure").Figure
 
 
 def draw(title: str, ablation: Ablation, panels: Sequence[Panel], stem: Path) -> list[Path]:

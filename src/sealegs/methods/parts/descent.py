@@ -1,7 +1,7 @@
 """What the gradient baselines share: one vector of values that SGD tunes, labelled before each step."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import ClassVar, Literal, TypeVar
 
 import torch
@@ -126,8 +126,7 @@ class Descent(LearningMethod[DescentOptionsT]):
     def descend(self, gradient: Tensor) -> None:
         self.tuned.move_to(self.sgd.step(self.tuned.values, gradient))
 
-    def fit(self, batches: Iterable[Batch]) -> None:
-        super().fit(batches)
+    def rest(self) -> None:
         self.tuned.rest()
 
     def features(self) -> Mapping[str, Feature]:

@@ -84,6 +84,10 @@ class LearningMethod(Method[OptionsT]):
         """Learn from a finite set. `batches` can be gone through again, by a method that needs to."""
         for batch in batches:
             self.learn_if_finite(batch)
+        self.rest()
+
+    def rest(self) -> None:
+        """Free what is kept only to speed up the next update."""
 
     def learn_if_finite(self, batch: Batch) -> None:
         """Learn, but undo and count an update that is not finite."""

@@ -1,0 +1,1 @@
+"""Encoding and labelling on Ray Data. No code outside this package knows Ray."""

@@ -1,0 +1,156 @@
+"""Starting or joining a Ray cluster, and running one stage on it."""
+
+import logging
+import os
+import pickle
+import secrets
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+from unittest import mock
+
+from sealegs.errors import SealegsError, brief
+
+_MOST_CORES_FOR_A_MODEL = 4
+_MOST_CORES_FOR_A_GPU = 16
+_BLOCK_BYTES = 4 * 2**20
+_COLUMN = "item"
+
+# Ray reads these when it is imported, and its processes inherit them.
+_ALWAYS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_BACKEND_LOG_LEVEL": "fatal"}
+# In spite of its name, this is how every system keeps Ray to loopback.
+_LOCALLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token"}
+
+
+@dataclass(frozen=True)
+class Workers:
+    count: int
+    cores: float
+    gpus: int
+
+
+@dataclass(frozen=True)
+class Session:
+    node_cores: list[int]
+    node_gpus: list[int]
+
+    def workers(self, device: str, count: int | None) -> Workers:
+        """One to a GPU. Else a few cores each, since each holds its own copy of the model."""
+        if device != "cpu" and any(self.node_gpus):
+            nodes = zip(self.node_cores, self.node_gpus, strict=True)
+            share = min(_MOST_CORES_FOR_A_GPU, *(cores // gpus for cores, gpus in nodes if gpus))
+            return Workers(min(count or sum(self.node_gpus), sum(self.node_gpus)), share, gpus=1)
+        if device == "cuda":
+            raise SealegsError("the Ray cluster has no GPU")
+        if not (nodes_with_cores := [cores for cores in self.node_cores if cores]):
+            raise SealegsError("the Ray cluster has no worker node yet; start one")
+        if count:
+            cores = min(sum(nodes_with_cores) / count, *nodes_with_cores)
+            return Workers(count, int(cores) or int(100 * cores) / 100, gpus=0)
+        cores = min(_MOST_CORES_FOR_A_MODEL, max(min(nodes_with_cores) // 2, 1))
+        return Workers(sum(each // cores for each in nodes_with_cores), cores, gpus=0)
+
+    def run(
+        self,
+        jobs: Iterable[Any],
+        worker: Callable[[], Callable[[Any], Any]],
+        workers: Workers,
+        split: Callable[[Any], Iterator[Any]] | None = None,
+    ) -> Iterator[Any]:
+        """Each job's result, in order. `split` first cuts a job into smaller ones, on the cluster.
+
+        Ray Data schedules them, and gives those of a worker that died to another.
+        """
+        import ray
+
+        rows = [{_COLUMN: pickle.dumps(job)} for job in jobs]
+        data = ray.data.from_items(rows, override_num_blocks=len(rows))
+        if split:
+            # Reading takes no core of its own, or the workers would leave none for it.
+            readers = ray.data.TaskPoolStrategy(size=workers.count)
+            data = data.map_batches(
+                _split, fn_args=[split], batch_size=1, batch_format="pyarrow", num_cpus=0, compute=readers
+            )
+        count = workers.count if split else min(workers.count, len(rows))
+        data = data.map_batches(
+            _Working,
+            fn_constructor_args=[worker],
+            batch_size=1,
+            batch_format="pyarrow",
+            num_cpus=workers.cores,
+            num_gpus=workers.gpus,
+            compute=ray.data.ActorPoolStrategy(min_size=1, max_size=count, initial_size=count),
+        )
+        try:
+            for block in data.iter_batches(batch_size=None, batch_format="pyarrow"):
+                for result in _unpacked(block):
+                    if isinstance(result, SealegsError):
+                        raise result
+                    yield result
+        except ray.exceptions.RayError as error:
+            raise SealegsError(f"Ray failed: {brief(getattr(error, 'cause', None) or error)}") from error
+
+
+def _unpacked(block: Any) -> Iterator[Any]:
+    # These come only from this run's own processes, as all that Ray passes does.
+    return map(pickle.loads, block[_COLUMN].to_pylist())
+
+
+def _packed(value: Any) -> dict[str, list[bytes]]:
+    return {_COLUMN: [pickle.dumps(value)]}
+
+
+def _split(block: Any, split: Callable[[Any], Iterator[Any]]) -> Iterator[dict[str, list[bytes]]]:
+    [job] = _unpacked(block)
+    try:
+        yield from map(_packed, split(job))
+    except SealegsError as error:
+        yield _packed(error)
+
+
+class _Working:
+    """Bad input travels back as a result, so that it ends in one line and not in Ray's retries."""
+
+    def __init__(self, start: Callable[[], Callable[[Any], Any]]) -> None:
+        self._start = start
+        self._work: Callable[[Any], Any] | None = None
+
+    def __call__(self, block: Any) -> dict[str, list[bytes]]:
+        [job] = _unpacked(block)
+        try:
+            self._work = self._work or self._start()
+            return _packed(job if isinstance(job, SealegsError) else self._work(job))
+        except SealegsError as error:
+            return _packed(error)
+
+
+@contextmanager
+def ray_session(address: str | None) -> Iterator[Session]:
+    """With no address, a Ray of its own that only this user on this machine can reach."""
+    settings = _ALWAYS if address else {**_ALWAYS, **_LOCALLY, "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    with mock.patch.dict(os.environ, settings):
+        import ray
+
+        quiet: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+        try:
+            if address:
+                ray.init(address, **quiet)
+            else:
+                # Even with the dashboard and usage reports off, this process asks for the cloud's metadata.
+                with mock.patch("ray._private.node.Node.start_api_server"):
+                    ray.init("local", include_dashboard=False, **quiet)
+        except Exception as error:  # Ray raises a different type for each way of failing
+            raise SealegsError(
+                f"cannot {f'join Ray at {address}' if address else 'start Ray'}: {brief(error)}"
+            ) from error
+        try:
+            context = ray.data.DataContext.get_current()
+            context.execution_options.preserve_order = True
+            context.enable_progress_bars = context.print_on_execution_start = False
+            # A block goes to one worker, so a large archive must come out in many.
+            context.target_max_block_size = _BLOCK_BYTES
+            nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+            yield Session(*([int(node.get(kind, 0)) for node in nodes] for kind in ("CPU", "GPU")))
+        finally:
+            ray.shutdown()

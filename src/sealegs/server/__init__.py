@@ -1,0 +1,1 @@
+"""The service for live feeds. No code outside this package knows FastAPI."""

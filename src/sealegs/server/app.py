@@ -1,0 +1,125 @@
+"""The routes."""
+
+import asyncio
+import time
+from concurrent.futures import Future
+from importlib.metadata import version
+from typing import Annotated, Any, TypeVar
+
+from fastapi import APIRouter, Depends, FastAPI, Path, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse, PlainTextResponse
+from fastapi.security import HTTPBearer
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from sealegs.outputs.table import table_rows
+from sealegs.server.gate import Gate
+from sealegs.server.metrics import Metrics
+from sealegs.server.replies import Problem, Ready, Row, StreamStatus
+from sealegs.server.service import Service
+from sealegs.server.state_folder import NAME_PATTERN, NAME_RULE
+from sealegs.server.uploads import FIELD, read_images
+
+T = TypeVar("T")
+
+Name = Annotated[str, Path(pattern=f"^{NAME_PATTERN}$", description=NAME_RULE, examples=["gate"])]
+
+_PROBLEMS = {
+    401: "The token is missing or wrong.",
+    403: "The request came from a page on another site.",
+    404: "There is no such stream.",
+    408: "The upload took too long.",
+    413: "The body, the number of images or an image's pixels are over the limit.",
+    422: "The stream's name or the body is not valid.",
+    429: "The queue is full, or there are too many streams.",
+}
+
+
+def create_app(service: Service, token: str | None, min_confidence: float = 0) -> FastAPI:
+    app = FastAPI(
+        title="sealegs",
+        summary="Labels images from class names. Each stream adapts to its own frames.",
+        version=version("sealegs"),
+        redoc_url=None,
+        swagger_ui_oauth2_redirect_url=None,
+        redirect_slashes=False,
+    )
+    metrics = Metrics(service)
+    app.add_middleware(Gate, token, service.limits.queue, metrics)
+    app.add_exception_handler(RequestValidationError, lambda *_: JSONResponse({"detail": NAME_RULE}, 422))
+
+    @app.get("/ready", responses=_problems(403))
+    async def ready() -> Ready:
+        """The service listens only once its model and its streams are loaded."""
+        model, method = service.template.model, service.template.method_name
+        return Ready(
+            ready=True, method=method, model=model.name, device=str(model.device), precision=model.precision
+        )
+
+    # The gate checks the token. This puts it in the OpenAPI page.
+    bearer = [Depends(HTTPBearer(auto_error=False))] if token else []
+    guarded = APIRouter(dependencies=bearer, responses=_problems(401, 403))
+
+    @guarded.get("/metrics", response_class=PlainTextResponse)
+    async def read_metrics() -> Response:
+        """For Prometheus."""
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    @guarded.get("/streams")
+    async def list_streams() -> list[StreamStatus]:
+        return [StreamStatus.of(name, record) for name, record in service.records().items()]
+
+    guarded.include_router(_stream_routes(service, metrics, min_confidence))
+    app.include_router(guarded)
+    return app
+
+
+def _stream_routes(service: Service, metrics: Metrics, min_confidence: float) -> APIRouter:
+    routes = APIRouter(prefix="/streams/{name}", responses=_problems(404, 422, 429))
+    image = {"type": "string", "format": "binary"}
+    files = {"type": "array", "items": image, "minItems": 1, "maxItems": service.limits.images}
+    form = {"schema": {"type": "object", "required": [FIELD], "properties": {FIELD: files}}}
+    body = {"requestBody": {"required": True, "content": {"multipart/form-data": form}}}
+
+    @routes.post("/images", openapi_extra=body, responses=_problems(408, 413))
+    async def label_images(name: Name, request: Request) -> list[Row]:
+        """Label frames and learn from them. The first request under a name makes its stream."""
+        started = time.monotonic()
+        service.check_room_for(name)
+        result = await _outcome(service.label(name, await read_images(request, service.limits)))
+        metrics.latency.observe(time.monotonic() - started)
+        return [Row(**row) for row in table_rows(result.withhold_below(min_confidence))]
+
+    @routes.get("")
+    async def inspect_stream(name: Name) -> StreamStatus:
+        return StreamStatus.of(name, service.ask(name, lambda stream: stream.record))
+
+    @routes.post("/freeze")
+    async def freeze(name: Name) -> StreamStatus:
+        """Go on labelling with what was learned, and learn no more."""
+        return StreamStatus.of(name, await _outcome(service.ask(name, lambda stream: stream.freeze(True))))
+
+    @routes.post("/unfreeze")
+    async def unfreeze(name: Name) -> StreamStatus:
+        return StreamStatus.of(name, await _outcome(service.ask(name, lambda stream: stream.freeze(False))))
+
+    @routes.post("/reset")
+    async def reset(name: Name) -> StreamStatus:
+        """Forget all that was learned, and start again as a new stream would."""
+        return StreamStatus.of(name, await _outcome(service.ask(name, lambda stream: stream.reset())))
+
+    @routes.delete("", status_code=204)
+    async def delete_stream(name: Name) -> None:
+        """Remove the stream and its saved state."""
+        await _outcome(service.delete(name))
+
+    return routes
+
+
+async def _outcome(job: Future[T]) -> T:
+    # A job that has its place must run, even if its request is cut off by a shutdown.
+    return await asyncio.shield(asyncio.wrap_future(job))
+
+
+def _problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    return {status: {"model": Problem, "description": _PROBLEMS[status]} for status in statuses}

@@ -1,0 +1,48 @@
+"""What every request passes through: the access check, the queue's limit, and the count of replies."""
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from sealegs.errors import SealegsError, brief
+from sealegs.server.access import check_access
+from sealegs.server.limits import Refusal
+from sealegs.server.metrics import Metrics
+
+_HEADERS_FOR = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, token: str | None, longest_queue: int, metrics: Metrics) -> None:
+        self._app, self._token, self._longest_queue, self._metrics = app, token, longest_queue, metrics
+        self._queue = 0
+        metrics.queue.set_function(lambda: self._queue)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+
+        async def reply(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                self._metrics.requests.labels(message["status"]).inc()
+                # In another site's frame, the docs page's buttons could be clicked unawares.
+                MutableHeaders(scope=message).update(
+                    {"X-Frame-Options": "DENY", "X-Content-Type-Options": "nosniff"}
+                )
+            await send(message)
+
+        # Reading stays possible when the queue is full, which is when it is most wanted.
+        queues = scope["method"] != "GET"
+        self._queue += queues
+        try:
+            check_access(scope["method"], scope["path"], Headers(scope=scope), self._token)
+            if queues and self._queue > self._longest_queue:
+                raise Refusal(429, f"the queue of {self._longest_queue} requests is full; try again")
+            return await self._app(scope, receive, reply)
+        except Refusal as refusal:
+            status, cause = refusal.status, str(refusal)
+        except (SealegsError, OSError) as error:  # a method that failed, or a full disk
+            status, cause = 500, brief(error)
+        finally:
+            self._queue -= queues
+        await JSONResponse({"detail": cause}, status, _HEADERS_FOR.get(status))(scope, receive, reply)

@@ -1,0 +1,48 @@
+"""Running the app until a signal stops it."""
+
+import signal
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import uvicorn
+from fastapi import FastAPI
+
+from sealegs.errors import SealegsError, brief
+
+# Under the 30 s that Kubernetes allows, with time left to save.
+_SECONDS_TO_FINISH_REQUESTS = 20
+
+
+@contextmanager
+def listening(
+    app: FastAPI, family: socket.AddressFamily, address: str, port: int
+) -> Iterator[tuple[str, Callable[[], None]]]:
+    """The URL, and a call that serves until SIGTERM or Ctrl-C. Within the block, neither ends the process."""
+    try:
+        listener = socket.create_server((address, port), family=family)
+    except OSError as error:
+        raise SealegsError(f"cannot listen on port {port} of {address}: {brief(error)}") from error
+    # Or each small reply waits 40 ms for the client's acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    settings = uvicorn.Config(
+        app,
+        log_level="warning",
+        access_log=False,
+        ws="none",
+        proxy_headers=False,
+        timeout_graceful_shutdown=_SECONDS_TO_FINISH_REQUESTS,
+    )
+    server = uvicorn.Server(settings)
+
+    def stop(*_: object) -> None:
+        server.should_exit = True
+
+    theirs = {number: signal.signal(number, stop) for number in (signal.SIGTERM, signal.SIGINT)}
+    try:
+        with listener:
+            host = f"[{address}]" if ":" in address else address
+            yield f"http://{host}:{listener.getsockname()[1]}", lambda: server.run([listener])
+    finally:
+        for number, handler in theirs.items():
+            signal.signal(number, handler)

@@ -1,0 +1,65 @@
+"""The folder that holds one state file a stream."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from pydantic import ValidationError
+
+from sealegs.atomic import check_writable, remove_drafts
+from sealegs.classifier import Classifier
+from sealegs.errors import SealegsError
+from sealegs.server.stream import Record
+from sealegs.state import read_state
+
+NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
+NAME_RULE = "a stream's name is a letter or digit, then up to 63 letters, digits, dots, dashes or _"
+_FILE_NAME = re.compile(r"stream-(.+)\.safetensors")
+
+
+class StateFolder:
+    """It is locked while open: two services would overwrite each other's streams."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        # A state holds embeddings of the latest frames.
+        self.path.mkdir(0o700, parents=True, exist_ok=True)
+        check_writable(self.path / ".lock")
+        self._lock = FileLock(self.path / ".lock", thread_local=False)
+        try:
+            self._lock.acquire(blocking=False)
+        except Timeout:
+            raise SealegsError(f"another service is using {path}; give each its own --state-dir") from None
+
+    def close(self) -> None:
+        self._lock.release()
+
+    def file_for(self, name: str) -> Path:
+        """A capital is written as + and its small letter, since many file systems take the two as one."""
+        if not re.fullmatch(NAME_PATTERN, name):
+            raise SealegsError(NAME_RULE)
+        spelled = re.sub("[A-Z]", lambda capital: f"+{capital[0].lower()}", name)
+        return self.path / f"stream-{spelled}.safetensors"
+
+    def saved_streams(self, like: Classifier) -> Iterator[tuple[str, Classifier, Record]]:
+        for file in sorted(self.path.iterdir()):
+            if found := _FILE_NAME.fullmatch(file.name):
+                name = re.sub(r"\+(.)", lambda capital: capital[1].upper(), found[1])
+                try:
+                    yield name, *self._load(name, file, like)
+                except (SealegsError, ValidationError) as error:
+                    cause = error if isinstance(error, SealegsError) else f"{file} has unknown notes"
+                    raise SealegsError(
+                        f"{cause}. It is left as it is: move it, or use another --state-dir"
+                    ) from error
+
+    def _load(self, name: str, file: Path, like: Classifier) -> tuple[Classifier, Record]:
+        if not re.fullmatch(NAME_PATTERN, name) or self.file_for(name).name != file.name:
+            raise SealegsError(f"{file} does not have the name of a stream's file")
+        classifier = Classifier.load(file, like.model, method=like.method_name)
+        for part in ("classes", "options", "seed"):
+            if getattr(classifier, part) != getattr(like, part):
+                raise SealegsError(f"{file} was saved with {'another' if part == 'seed' else 'other'} {part}")
+        remove_drafts(file)
+        return classifier, Record.model_validate(read_state(file)[0].notes)

@@ -1,0 +1,66 @@
+"""From a request's body to images, within the limits."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+
+from python_multipart.exceptions import FormParserError
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import FormData, UploadFile
+from starlette.formparsers import MultiPartException, MultiPartParser
+from starlette.requests import ClientDisconnect, Request
+
+from sealegs.errors import brief, quoted
+from sealegs.inputs.decode import has_more_pixels
+from sealegs.inputs.item import Item
+from sealegs.server.limits import Limits, Refusal
+
+FIELD = "files"
+_HOW = f"upload each image as a file in the multipart field {FIELD}, as curl -F {FIELD}=@photo.jpg does"
+
+
+async def read_images(request: Request, limits: Limits) -> list[Item]:
+    """A file's name is only text, which comes back in its row."""
+    form = await _read_form(request, limits)
+    try:
+        parts = form.multi_items()
+        files = [part for name, part in parts if name == FIELD and isinstance(part, UploadFile)]
+        # An image under another name would otherwise be dropped in silence.
+        if not files or len(files) < sum(n == FIELD or isinstance(p, UploadFile) for n, p in parts):
+            raise Refusal(422, _HOW)
+        return await run_in_threadpool(lambda: [_item(file, limits) for file in files])
+    finally:
+        await form.close()
+
+
+async def _read_form(request: Request, limits: Limits) -> FormData:
+    most = limits.body_megabytes * 2**20
+    too_large = Refusal(413, f"the request is over the limit of {limits.body_megabytes:g} MiB")
+    if int(request.headers.get("content-length", 0)) > most:
+        raise too_large
+    if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+        raise Refusal(422, _HOW)
+
+    async def chunks() -> AsyncGenerator[bytes, None]:
+        size = 0
+        async for chunk in request.stream():
+            if (size := size + len(chunk)) > most:
+                raise too_large
+            yield chunk
+
+    try:
+        async with asyncio.timeout(limits.upload_seconds):
+            return await MultiPartParser(request.headers, chunks(), max_files=limits.images).parse()
+    except (TimeoutError, ClientDisconnect):
+        raise Refusal(408, f"the upload did not end within {limits.upload_seconds:g} s") from None
+    except (MultiPartException, FormParserError, UnicodeError) as error:
+        cause = getattr(error, "message", None) or brief(error)
+        if cause.startswith("Too many files"):
+            raise Refusal(413, f"the request is over the limit of {limits.images} images") from None
+        raise Refusal(422, f"the multipart body cannot be read: {cause}") from None
+
+
+def _item(file: UploadFile, limits: Limits) -> Item:
+    name, content = (file.filename or "").encode(errors="replace").decode(), file.file.read()
+    if has_more_pixels(content, limits.megapixels * 1e6):
+        raise Refusal(413, f"{quoted(name)} is over the limit of {limits.megapixels:g} million pixels")
+    return Item(name, content)
