@@ -140,7 +140,7 @@ def peak_gigabytes(device):
     import labelled
     import torch
 
-    return torch.cuda.max_memory_allocated() / 1e9 if "cuda" in device else labelled.peak_gigabytes()
+    return torch.cuda.max_memory_reserved() / 1e9 if "cuda" in device else labelled.peak_gigabytes()
 
 
 if __name__ == "__main__":

@@ -60,7 +60,8 @@ def best_batch(backbone, files, device):
     with started("plain", backbone, 10, device) as label:
         label(files[:4], 4)
         for size in BATCH_SIZES:
-            rates[size] = (images := max(size, 16)) / label(files[:images], size)[0]
+            images = files[: max(size, 16)]
+            rates[size] = len(images) / min(label(images, size)[0] for _ in range(2))
             if size >= 4 * (best := max(rates, key=rates.get)) and size >= 16:
                 break
     print(
@@ -101,7 +102,10 @@ def compare(files, setting, batch, options):
                 elif turn == options.rounds // 2:
                     with started(name, *setting) as label:
                         last[name] = label(files[: images[name]], batch)
-                    firsts[name].append(last[name][1])
+                        firsts[name].append(last[name][1])
+                        # A GPU's first batch also loads its kernels.
+                        if options.device != "cpu":
+                            last[name] = label(files[: images[name]], batch)
                 else:
                     continue
                 seconds[name].append(last[name][0])
@@ -151,11 +155,11 @@ def card(files, options):
         print("SCP on 50,000 decoded images was not run: it needs CUDA.")
         return
     classifier = Classifier(open_clip.IMAGENET_CLASSNAMES, "scp", device=options.device)
-    frames = [np.asarray(Image.open(file).convert("RGB").resize((224, 224))) for file in files]
+    frames = [np.asarray(Image.open(file).convert("RGB")) for file in files]
     classifier.step(frames[:200])
     began = time.perf_counter()
     labelled = sum(map(len, classifier.iter_step(islice(cycle(frames), 50_000))))
-    seconds, peak = time.perf_counter() - began, torch.cuda.max_memory_allocated() / 1e9
+    seconds, peak = time.perf_counter() - began, torch.cuda.max_memory_reserved() / 1e9
     print(f"SCP on {labelled:,} decoded images at 1,000 classes: {seconds:.1f} s and {peak:.2f} GB.")
 
 

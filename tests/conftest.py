@@ -4,6 +4,7 @@ from pathlib import Path
 
 import hypothesis
 import pytest
+import torch
 from helpers import noise_image, write_tiny_model
 
 from sealegs import SealegsError, load_model
@@ -13,6 +14,8 @@ hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, database=None
 )
 hypothesis.settings.load_profile("seeded")
+# How far the encoder reads ahead depends on it.
+torch.set_num_threads(min(torch.get_num_threads(), 2))
 
 
 @pytest.fixture(scope="session", autouse=True)

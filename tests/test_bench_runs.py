@@ -122,7 +122,7 @@ def test_an_interrupted_run_goes_on_to_the_same_result(
     runner = Runner(tmp_path / "out", progress=lambda stage, _, total: totals.update({stage: total}))
     resumed = runner.run(stream, contender, str(model_folder))
     assert resumed.outcome.confidences == pytest.approx(whole.outcome.confidences, abs=2e-6)
-    assert sum(encoded) == 24
+    assert 24 <= sum(encoded) <= 24 + 4  # those that were read ahead
     assert totals[stop[0]] <= 24 - 8
     assert [file.suffix for file in (tmp_path / "out" / "runs").iterdir()] == [".json"]
 

@@ -162,7 +162,10 @@ def test_after_sigkill_two_runs_share_the_cache_and_leave_no_litter(sealegs, lon
         (2_000, ["--no-cache", "--online"], "File too large: kept.csv"),
     ],
 )
-def test_a_full_disk_is_named_and_loses_nothing(sealegs, long_run, tmp_path, room, more, message):
+def test_a_full_disk_is_named_and_loses_nothing(
+    sealegs, long_run, tmp_path, monkeypatch, room, more, message
+):
+    monkeypatch.setattr("sealegs.inputs.cache._SECONDS_BETWEEN_COMMITS", 0)
     Path("kept.csv").write_text("old")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))

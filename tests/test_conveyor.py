@@ -1,5 +1,7 @@
 """Decoding and encoding on other threads."""
 
+import subprocess
+import sys
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -54,7 +56,7 @@ def test_it_reads_only_a_little_ahead_of_an_endless_source(model):
     taken = count()
     endless = (noise_image(next(taken)) for _ in count())
     next(Classifier(CLASSES, "zero-shot", model).iter_predict(endless))
-    assert next(taken) <= 2 * torch.get_num_threads() + 1
+    assert next(taken) <= 4 + 2 * torch.get_num_threads()
 
 
 @pytest.mark.parametrize(("precision", "size"), [("auto", (100, 75)), ("fp32", (800, 600))])
@@ -68,6 +70,22 @@ def test_a_large_jpeg_is_decoded_at_a_reduced_scale_unless_fp32_is_asked_for(mod
     assert found["whole"].tolist() == [[800, 600]] * 2
     assert found["embedding"][0] @ found["embedding"][1] > 0.999
     assert torch.equal(found["embedding"], read(model, files)["embedding"])
+
+
+def test_a_thread_can_outlive_the_main_one_and_leave_work_unfinished(model):
+    program = f"""
+import threading, numpy, sealegs
+def camera():
+    global unfinished
+    threading.main_thread().join()
+    unfinished = classifier.iter_predict(numpy.zeros((999, 40, 32, 3), "uint8"))
+    print(len(next(unfinished)))
+classifier = sealegs.Classifier(["a", "b"], model={model.name!r})
+classifier.predict(numpy.zeros((1, 40, 32, 3), "uint8"))
+threading.Thread(target=camera).start()
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "4\n", "")
 
 
 def test_threads_leave_the_settings_of_torch_pillow_and_warnings_as_they_were(model):

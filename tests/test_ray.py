@@ -10,11 +10,13 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
+import torch
 from helpers import NAMES, SEALEGS, noise_image
 
 from sealegs import SealegsError, open_source
+from sealegs.cluster.runs import Cluster
 from sealegs.cluster.session import Session, Workers
-from sealegs.cluster.shards import Place, pieces, shards_of
+from sealegs.cluster.shards import pieces, shards_of
 
 # keel, but the first worker to reach each stage notes who it is and what listens, and is killed.
 MORTAL = """
@@ -109,21 +111,30 @@ def test_embed_gives_a_single_process_s_file_and_summary_from_archives(sealegs, 
     single = sealegs("embed", *archives, "-o", "single.parquet", "--no-cache").err
     summary = on_ray("embed", *archives, "-o", "ray.parquet").stderr
     assert pq.read_table("ray.parquet").equals(pq.read_table("single.parquet"), check_metadata=True)
-    assert summary.splitlines()[1:] == single.splitlines()[1:]
+    assert summary.splitlines()[-2:] == single.splitlines()[-2:]
     assert "158 of them from the cache" in sealegs("embed", *archives, "-o", "again.parquet").err
 
 
 def test_shards_hold_every_item_in_order(sealegs, archives):
     for names in (archives, ["photos"], ["two.zip"]):
         source = open_source(*names)
-        shards = [shard for piece in pieces(source, 2) for shard in shards_of(Place.of(source), piece)]
+        shards = [shard for piece in pieces(source, 2) for shard in shards_of(Path.cwd(), piece)]
         assert [item.path for shard in shards for item in shard.items] == list(source.paths())
 
 
-def test_a_worker_that_cannot_see_the_images_says_so(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    with pytest.raises(SealegsError, match="same path"):
-        Place(tmp_path / "elsewhere", Path("photos/1.png")).enter()
+@pytest.mark.parametrize("lacking", ["photos/b", "two.zip"])
+def test_a_worker_that_lacks_one_of_the_mounts_stops_the_run(sealegs, model, archives, lacking):
+    class WithoutIt(Session):
+        def run(self, jobs, worker, _, split):
+            jobs = list(jobs)
+            moved = Path(lacking).rename("unmounted")
+            results = [worker()(shard) for job in jobs for shard in (split(job) if split else [job])]
+            moved.rename(lacking)
+            return results
+
+    cluster = Cluster(WithoutIt([torch.get_num_threads()], [0]), model, "cpu", "auto", False, 1)
+    with pytest.raises(SealegsError, match=f"cannot see {lacking}"):
+        list(cluster.encode(open_source("photos/a", lacking), lambda model: model.embedding_features))
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,9 @@
 """The service's routes, limits and guards, with no socket."""
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,7 @@ from sealegs.server.app import create_app
 from sealegs.server.limits import Limits
 from sealegs.server.service import Service
 from sealegs.server.state_folder import NAME_PATTERN, StateFolder
+from sealegs.state import read_state
 
 FRAMES = [saved(noise_image(seed)) for seed in range(24)]
 SCP = {"method": "scp", "batch_size": 5, "alpha": 2}
@@ -70,19 +72,20 @@ def test_each_stream_steps_on_its_own_as_a_classifier_does(serving, model, setti
 def test_freeze_reset_and_delete(serving, model, tmp_path):
     twin = Classifier(CLASSES, model=model, **SCP)
     with serving() as client:
-        same_rows(first := post(client, "a", FRAMES[:10]), twin.step(FRAMES[:10]))
+        same_rows(first := post(client, "a", FRAMES[:8]), twin.step(FRAMES[:8]))
+        twin.step([], flush=True)
         assert client.post("/streams/a/freeze").json()["frozen"]
         same_rows(post(client, "a", FRAMES[10:]), twin.predict(FRAMES[10:]))
         client.post("/streams/a/unfreeze")
         same_rows(post(client, "a", FRAMES[10:]), twin.step(FRAMES[10:]))
         assert client.post("/streams/a/reset").json()["images"] == 0
-        assert post(client, "a", FRAMES[:10]).json() == first.json()
+        assert post(client, "a", FRAMES[:8]).json() == first.json()
         assert client.delete("/streams/a").status_code == 204
         assert [client.get("/streams/a").status_code, client.post("/streams/a/reset").status_code] == [
             404
         ] * 2
         assert not list(tmp_path.rglob("*.safetensors"))
-        assert post(client, "a", FRAMES[:10]).json() == first.json()
+        assert post(client, "a", FRAMES[:8]).json() == first.json()
 
 
 def test_frames_are_learned_in_their_order_of_arrival_though_later_ones_are_encoded_first(model, tmp_path):
@@ -102,6 +105,29 @@ def test_frames_are_learned_in_their_order_of_arrival_though_later_ones_are_enco
         jobs = [service.label("a", [Item(name, f) for f in frames]) for name, frames in parts.items()]
         for job, frames in zip(jobs, parts.values(), strict=True):
             assert job.result().probabilities == pytest.approx(twin.step(frames).probabilities, abs=1e-4)
+
+
+def test_a_backlog_delays_no_snapshot_and_is_refused_unlearned_at_a_shutdown(model, tmp_path):
+    release = threading.Event()
+
+    class Stuck(Service):
+        def _encode(self, items):
+            assert items[0].path == "quick" or release.wait(30)
+            return super()._encode(items)
+
+    with Stuck(
+        Classifier(CLASSES, model=model), folder := StateFolder(tmp_path), Limits(), 0.01, print
+    ) as service:
+        jobs = [service.label(name, [Item(kind, FRAMES[0])]) for kind in ("quick", "stuck") for name in "ab"]
+        for _ in range(3000):
+            if all_saved := all(folder.file_for(name).exists() for name in "ab"):
+                break
+            time.sleep(0.01)
+        service.refuse_the_rest()
+        release.set()
+    assert all_saved
+    assert [getattr(job.exception(), "status", 200) for job in jobs] == [200, 200, 503, 503]
+    assert read_state(folder.file_for("a"))[0].notes["images"] == 1
 
 
 def test_a_restart_picks_up_every_stream_whole(serving):
@@ -143,15 +169,20 @@ def test_two_services_cannot_share_a_folder(serving):
         pass
 
 
-def test_a_snapshot_that_fails_is_reported_and_the_last_one_stays(serving, tmp_path, monkeypatch):
+def test_a_snapshot_that_fails_is_reported_and_the_last_one_stays(serving, capsys, monkeypatch):
     def full_disk(*_):
         raise OSError(28, "No space left on device")
 
     with serving() as client:
         post(client, "a", FRAMES[:6])
     monkeypatch.setattr("os.fsync", full_disk)
-    with pytest.raises(SealegsError, match="cannot save the stream a: No space"), serving() as client:
-        post(client, "a", FRAMES[6:])
+    client = (running := ExitStack()).enter_context(serving())
+    post(client, "a", FRAMES[6:])
+    assert client.post("/streams/a/freeze").json()["frozen"]
+    assert gauges(client)["sealegs_failed_saves_total",] == 1
+    with pytest.raises(SealegsError, match="last snapshot: a"):
+        running.close()
+    assert "cannot save the stream a: No space" in capsys.readouterr().out
     with serving() as client:
         assert client.get("/streams/a").json()["images"] == 6
 
@@ -191,9 +222,10 @@ def test_past_a_limit_the_whole_request_is_refused(serving):
             post(client, "a", [FRAMES[0], saved(Image.new("L", (101, 100)))]),
             post(client, "a", FRAMES[:4]),
             client.post("/streams/a/images", content=b"junk", headers=form),
+            client.post("/streams/a/images", content=start + b"1\r\n" + start + b"2", headers=form),
             client.post("/streams/a/images", files=[("files", FRAMES[0]), ("file", FRAMES[1])]),
         ]
-        assert [reply.status_code for reply in replies] == [413, 413, 413, 413, 422, 422]
+        assert [reply.status_code for reply in replies] == [413, 413, 413, 413, 422, 422, 422]
         assert client.get("/streams").json() == []
         assert [post(client, name, FRAMES[:3]).status_code for name in "aba"] == [200, 429, 200]
 

@@ -1,9 +1,11 @@
 """Converted encoders and text embeddings on disk."""
 
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 from helpers import CLASSES, noise_image
 from test_precision import int8
@@ -34,6 +36,15 @@ def test_other_classes_and_weights_get_their_own(model_folder, other_model_folde
     cases = [(model_folder, CLASSES), (model_folder, CLASSES[::-1]), (other_model_folder, CLASSES)]
     for case in cases:
         np.testing.assert_array_equal(probabilities(*case), probabilities(*case, cache=False))
+
+
+def test_a_model_with_one_word_edited_gets_its_own(model, model_folder, tmp_path):
+    edited = shutil.copytree(model_folder, tmp_path / "edited")
+    weights = safetensors.torch.load_file(model_folder / "open_clip_model.safetensors")
+    weights["token_embedding.weight"][model.text.word_tokens("river")[0], 3] += 1
+    safetensors.torch.save_file(weights, edited / "open_clip_model.safetensors")
+    assert load_model(edited).fingerprint == model.fingerprint
+    assert not np.allclose(probabilities(model_folder), probabilities(edited))
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,8 @@ class Feature:
     """If given, `prepare` may get a large JPEG at a half, a quarter or an eighth, with no side below this."""
 
     thread_safe: bool = False
-    """Whether both functions may run on several threads at once, ahead of the method."""
+    """Whether both functions may run on several threads at once, ahead of the method. `prepare` must not
+    then call the image encoder, whose threads wait for it."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Batch:
         return self.tensors[EMBEDDING]
 
     def __len__(self) -> int:
-        return len(self.embeddings) if self.tensors else 0
+        return len(next(iter(self.tensors.values()), ()))
 
     def __getitem__(self, rows: slice | Tensor) -> "Batch":
         return Batch({name: tensor[rows] for name, tensor in self.tensors.items()})

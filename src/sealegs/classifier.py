@@ -30,6 +30,8 @@ from sealegs.state import Description, read_state, write_state
 
 Inputs: TypeAlias = Iterable[ImageLike] | Source
 
+_LIVE_FRAMES = 4
+
 
 class Classifier:
     """Labels images from class names, and adapts to the images that it is shown.
@@ -137,7 +139,9 @@ class Classifier:
         """`predict` in pieces."""
         source = _as_source(images)
         runs = self._read(source, progress, "Labelling")
-        return self._label(runs if source.live else in_growing_runs(runs))
+        return self._label(
+            regroup(runs, _LIVE_FRAMES, _LIVE_FRAMES) if source.live else in_growing_runs(runs)
+        )
 
     @own_torch_modes()
     def reset(self) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sealegs.cli.arguments import Loading
-from sealegs.cli.terminal import show_status
+from sealegs.cli.terminal import say, show_status
 from sealegs.errors import SealegsError
 from sealegs.extras import require_extra
 
@@ -74,4 +74,7 @@ class OnRay:
             with show_status("Joining Ray" if self.address else "Starting Ray"):
                 session = stack.enter_context(ray_session(self.address))
             loading = self.loading
-            yield Cluster(session, model, loading.device, loading.precision, loading.cache, self.workers)
+            cluster = Cluster(session, model, loading.device, loading.precision, loading.cache, self.workers)
+            each = cluster.workers()
+            say(f"Ray workers: {each.count}. Cores for each: {each.cores:g}. GPUs for each: {each.gpus}.")
+            yield cluster

@@ -95,7 +95,7 @@ def serve(
         app = create_app(service, token or None, min_confidence)
         # The command silences other libraries' errors, but a service must log its own.
         logging.disable(logging.WARNING)
-        with listening(app, family, address, port) as (url, run), service:
+        with listening(app, family, address, port, service.refuse_the_rest) as (url, run), service:
             setting = f"{service.template.method_name} with {service.template.model.description}"
             say(f"Listening on {url} ({setting}); the API is at {url}/docs")
             say(f"Streams picked up from {state_dir}: {len(service.records())}")

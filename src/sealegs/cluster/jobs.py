@@ -1,5 +1,6 @@
 """What a Ray worker does. Each of these is sent to it once, and called there to start it."""
 
+import os
 import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import torch
 
 from sealegs.batch import Feature
 from sealegs.classifier import Classifier
-from sealegs.cluster.shards import Place, Shard
+from sealegs.cluster.shards import Shard, enter
 from sealegs.inputs.cache import Cache
 from sealegs.inputs.encoding import encode_images
 from sealegs.inputs.rows import Rows
@@ -21,7 +22,7 @@ from sealegs.result import Result
 
 @dataclass(frozen=True)
 class Setup:
-    place: Place
+    folder: Path
     model: str
     fingerprint: str
     device: str
@@ -30,7 +31,7 @@ class Setup:
     threads: int
 
     def load(self) -> Model:
-        self.place.enter()
+        enter(self.folder)
         torch.set_num_threads(self.threads)
         model = load_model(self.model, device=self.device, precision=self.precision, cache=self.cache)
         model.check_made("this run", self.model, self.fingerprint)
@@ -43,6 +44,8 @@ class EncodedShard:
     reused: int
     skipped: Mapping[str, int]
     encoder: str
+    unseen: list[str | os.PathLike[str]]
+    """The files that were not there, for this worker."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,9 @@ class Encoding:
         def encode(shard: Shard) -> EncodedShard:
             cache = Cache.chosen(self.setup.cache)
             rows = Rows.join(list(encode_images(shard.items, model, features, cache)))
-            return EncodedShard(rows, cache.reused if cache else 0, shard.skipped, model.description)
+            failed = (item.file for item, error in zip(shard.items, rows.errors, strict=True) if error)
+            unseen = [file for file in failed if file and not os.path.lexists(file)]
+            return EncodedShard(rows, cache.reused if cache else 0, shard.skipped, model.description, unseen)
 
         return encode
 

@@ -1,5 +1,6 @@
 """`embed` and `classify` on a cluster, with the results of a single process."""
 
+import os
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -13,7 +14,7 @@ from sealegs.batch import Feature
 from sealegs.classifier import Classifier
 from sealegs.cluster.jobs import Encoding, Labelling, Setup, features_of_method
 from sealegs.cluster.session import Session, Workers
-from sealegs.cluster.shards import Place, pieces, shards_of
+from sealegs.cluster.shards import pieces, shards_of, unseen_error
 from sealegs.errors import SealegsError
 from sealegs.inputs.images import ImageSource
 from sealegs.inputs.rows import Rows, in_growing_runs
@@ -46,14 +47,19 @@ class Cluster:
     encoders: set[str] = field(default_factory=set)
     """The description of each model that encoded a shard."""
 
+    def workers(self) -> Workers:
+        return self.session.workers(self.device, self.worker_count)
+
     def encode(self, source: Source, features: Callable[[Model], Mapping[str, Feature]]) -> Iterator[Rows]:
         if not isinstance(source, ImageSource):
             yield from source.read(self.model, features(self.model))
             return
-        workers, place = self.session.workers(self.device, self.worker_count), Place.of(source)
-        job = Encoding(self._setup(place, workers, max(int(workers.cores), 1)), features)
-        split = None if source.loose else partial(shards_of, place)
+        workers = self.workers()
+        job = Encoding(self._setup(workers, max(int(workers.cores), 1)), features)
+        split = None if source.loose else partial(shards_of, Path.cwd())
         for shard in self.session.run(pieces(source, workers.count), job, workers, split):
+            if seen_here := next(filter(os.path.lexists, shard.unseen), None):
+                raise unseen_error(seen_here)
             self.encoders.add(shard.encoder)
             source.skipped = Counter(source.skipped) + Counter(shard.skipped)
             if source.cache:
@@ -78,7 +84,7 @@ class Cluster:
             yield from reporting(self._label(classifier, runs), progress, "Labelling", spool.size)
 
     def _label(self, classifier: Classifier, runs: Iterable[Rows]) -> Iterator[Result]:
-        workers, threads = self.session.workers(self.device, self.worker_count), torch.get_num_threads()
+        workers, threads = self.workers(), torch.get_num_threads()
         if not workers.gpus:
             # It depends on the number of threads too, so these workers take this process's.
             threads = min(threads, max(self.session.node_cores))
@@ -86,16 +92,14 @@ class Cluster:
             workers = replace(workers, count=min(count, workers.count), cores=threads)
         with tempfile.TemporaryDirectory() as folder:
             classifier.save(file := Path(folder, "state"))
-            job = Labelling(
-                self._setup(Place(Path.cwd()), workers, threads), classifier.method_name, file.read_bytes()
-            )
+            job = Labelling(self._setup(workers, threads), classifier.method_name, file.read_bytes())
         for wave in _waves(runs):
             yield from self.session.run(wave, job, workers)
 
-    def _setup(self, place: Place, workers: Workers, threads: int) -> Setup:
+    def _setup(self, workers: Workers, threads: int) -> Setup:
         device = "cuda" if workers.gpus else "cpu"
         return Setup(
-            place, self.model.name, self.model.fingerprint, device, self.precision, self.cache, threads
+            Path.cwd(), self.model.name, self.model.fingerprint, device, self.precision, self.cache, threads
         )
 
 

@@ -15,6 +15,8 @@ from sealegs.errors import SealegsError, brief
 _MOST_CORES_FOR_A_MODEL = 4
 _MOST_CORES_FOR_A_GPU = 16
 _BLOCK_BYTES = 4 * 2**20
+# By default, Ray would retry for ever a shard that kills each worker it meets.
+_RETRIES = 4
 _COLUMN = "item"
 
 # Ray reads these when it is imported, and its processes inherit them.
@@ -80,6 +82,7 @@ class Session:
             batch_format="pyarrow",
             num_cpus=workers.cores,
             num_gpus=workers.gpus,
+            max_task_retries=_RETRIES,
             compute=ray.data.ActorPoolStrategy(min_size=1, max_size=count, initial_size=count),
         )
         try:
@@ -88,6 +91,10 @@ class Session:
                     if isinstance(result, SealegsError):
                         raise result
                     yield result
+        except ray.exceptions.RayActorError as error:
+            raise SealegsError(
+                f"a shard's worker died {_RETRIES + 1} times; if it ran out of memory, lower --ray-workers"
+            ) from error
         except ray.exceptions.RayError as error:
             raise SealegsError(f"Ray failed: {brief(getattr(error, 'cause', None) or error)}") from error
 

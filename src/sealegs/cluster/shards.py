@@ -27,27 +27,15 @@ class Shard:
     """What the archive turned out to hold besides, beyond what was known before it was read."""
 
 
-@dataclass(frozen=True)
-class Place:
-    """Where the command was typed, and a file that each machine must see from there."""
+def enter(folder: Path) -> None:
+    """The command's own, so that relative paths and a method's module are found as they were by it."""
+    with suppress(OSError):
+        os.chdir(folder)
 
-    folder: Path
-    witness: Path | None = None
 
-    @staticmethod
-    def of(source: ImageSource) -> "Place":
-        candidates = (item.file for item in source.items()) if source.loose else source.containers
-        return Place(Path.cwd(), next((Path(f) for f in candidates if f and os.path.isfile(f)), None))  # noqa: PTH113
-
-    def enter(self) -> None:
-        """So that relative paths, and a method's module, are found as they were by the command."""
-        with suppress(OSError):
-            os.chdir(self.folder)
-        if self.witness and not self.witness.exists():
-            raise SealegsError(
-                f"a Ray worker cannot see {self.folder / self.witness}; "
-                "every node needs the images at the same path"
-            )
+def unseen_error(file: str | os.PathLike[str]) -> SealegsError:
+    """Or a node with no mount would turn its shards into failed rows, and the run would end as if well."""
+    return SealegsError(f"a Ray worker cannot see {file}; every node needs the images at the same path")
 
 
 def pieces(source: ImageSource, workers: int) -> Iterator[Shard | ImageSource]:
@@ -62,12 +50,15 @@ def pieces(source: ImageSource, workers: int) -> Iterator[Shard | ImageSource]:
             yield part
 
 
-def shards_of(place: Place, piece: Shard | ImageSource) -> Iterator[Shard]:
+def shards_of(folder: Path, piece: Shard | ImageSource) -> Iterator[Shard]:
     """An archive is read once, from its start, and its images are shared out as they come."""
     if isinstance(piece, Shard):
         yield piece
         return
-    place.enter()
+    enter(folder)
+    for container in piece.containers:
+        if not container.exists():
+            raise unseen_error(container)
     known, items, size = Counter(piece.skipped), [], 0
     for item in map(_detached, piece.items()):
         items.append(item)

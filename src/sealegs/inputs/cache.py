@@ -112,7 +112,7 @@ class Cache:
 
 def _kind(database: sqlite3.Connection, model: "Model", feature: "Feature") -> int:
     recipe, pixels = feature.recipe, (model.image.settings, feature.least_side, _DECODING)
-    settings = repr((model.fingerprint, model.precision, recipe, *pixels))
+    settings = repr((model.cache_key, model.precision, recipe, *pixels))
     name = model.name.encode(errors="replace").decode()
     with database:
         database.execute(

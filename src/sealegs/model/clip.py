@@ -34,7 +34,8 @@ class Model:
         self.fingerprint = _fingerprint(network)
         self.precision_asked = precision
         self.precision = choose_precision(precision, network.visual, self.device, self.fingerprint)
-        store = Store(cache, self.fingerprint)
+        self.cache_key = f"{self.fingerprint}-{_checksum(network)}"
+        store = Store(cache, self.cache_key)
         self.text = TextEncoder(name, network, tokenizer, store)
         self.dimensions = self.text.dimensions
         self.image = ImageEncoder(network, self.precision, store)
@@ -73,6 +74,14 @@ class Model:
             return
         other = "whose weights differ from the ones loaded" if name == self.name else f"not {self.name!r}"
         raise SealegsError(f"{what} was made by the model {name!r}, {other}; choose the model that made it")
+
+
+def _checksum(network: Any) -> str:
+    """Of every weight. The fingerprint's sample would miss an edit to a few, such as one word's vector."""
+    tensors = (tensor for tensor in network.state_dict().values() if tensor.dtype == torch.float32)
+    # Sums of integers are exact in any order, and far quicker than a hash.
+    sums = torch.stack([tensor.view(torch.int32).sum(dtype=torch.int32) for tensor in tensors])
+    return hashlib.sha256(repr(sorted(sums.tolist())).encode()).hexdigest()[:16]
 
 
 def _fingerprint(network: Any) -> str:

@@ -126,5 +126,5 @@ def _adopt(module: Any, device: str | torch.device | None, precision: str) -> Mo
     network = copy.deepcopy(module, shared).float()
     if device is not None:
         network.to(pick_device(device))
-    # No cache: its owner may edit a few weights, which the fingerprint's sample would miss.
+    # No cache: its owner may go on changing the weights that it shares.
     return Model(UNNAMED_MODEL, network, tokenizer, precision, None)

@@ -14,6 +14,8 @@ from sealegs.model.clip import Model
 from sealegs.model.linear import fast_linear_layers
 
 _NORMS = (nn.BatchNorm2d, nn.LayerNorm, nn.GroupNorm)
+_GRAPH_OVER_INFERENCE = 8
+_LEAST_CROPS = 4
 
 
 class NormLayers:
@@ -47,7 +49,7 @@ class NormLayers:
         if self.mixes_rows:
             return self._embed(crops, values)
         # Run again in the backward pass, a few at a time: 100 images' graph would take 11 GB in ViT-B/16.
-        parts = crops.split(self._model.image.crops_at_a_time)
+        parts = crops.split(max(self._model.image.crops_at_a_time // _GRAPH_OVER_INFERENCE, _LEAST_CROPS))
         return torch.cat([checkpoint(self._embed, part, values, use_reentrant=False) for part in parts])
 
     def _embed(self, crops: Tensor, values: Tensor) -> Tensor:

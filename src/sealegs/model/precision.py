@@ -24,7 +24,7 @@ def check_precision(precision: str | None) -> None:
 
 
 def choose_precision(asked: str, tower: Any, device: torch.device, fingerprint: str) -> str:
-    """auto leaves fp32 only for weights whose accuracy was measured in the faster format."""
+    """auto leaves fp32 only for the weights that docs/speed.md compares with it."""
     if asked == "auto":
         measured = [b for b in BACKBONES.values() if b.fingerprint == fingerprint]
         fast = {"cpu": measured[0].cpu_precision, "cuda": "fp16"}.get(device.type) if measured else None
@@ -49,7 +49,7 @@ def image_tower(network: Any, precision: str, store: Store) -> Callable[[Tensor]
     def arithmetic() -> AbstractContextManager[Any]:
         if precision == "fp32":
             return fast_linear_layers(device)
-        # The norms and the residual stream stay in fp32, and the shared weights as they are.
+        # Unlike a cast, it leaves the shared weights as they are.
         return torch.autocast(device.type, _HALVES[precision])
 
     def encode(pixels: Tensor) -> Tensor:

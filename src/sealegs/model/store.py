@@ -24,14 +24,14 @@ class Store:
     It needs no lock: a file appears whole, and two runs that make the same one give it the same content.
     """
 
-    def __init__(self, folder: Path | None, fingerprint: str) -> None:
-        self._folder, self._fingerprint = folder, fingerprint
+    def __init__(self, folder: Path | None, model_key: str) -> None:
+        self._folder, self._model_key = folder, model_key
 
     def remembered(self, kind: str, key: object, make: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
         """The repr of `key` must settle the result. A damaged or unwritable file costs only time."""
         if self._folder is None:
             return make()
-        name = hashlib.sha256(ascii((self._fingerprint, key)).encode()).hexdigest()[:32]
+        name = hashlib.sha256(ascii((self._model_key, key)).encode()).hexdigest()[:32]
         file = self._folder / TENSORS_FOLDER / f"{kind}-{name}.safetensors"
         with suppress(OSError, safetensors.SafetensorError, KeyError, RuntimeError):
             tensors = safetensors.torch.load(file.read_bytes())

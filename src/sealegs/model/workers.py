@@ -4,19 +4,78 @@ An image that one thread encodes alone comes out the same, bit for bit, in any b
 of cores. It is also quicker than sharing each layer out, where all cores wait for the slowest.
 """
 
+import atexit
 import os
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, Future
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, Literal
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, Literal, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
 
-_pools: dict[tuple[str, int], ThreadPoolExecutor] = {}
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_pools: dict[tuple[str, int], "Pool"] = {}
 _starting = threading.RLock()
 _this_thread = threading.local()
+
+
+class Pool(Executor):
+    """Not ThreadPoolExecutor, which refuses work once the main thread ends, while a camera's may go on."""
+
+    def __init__(self, job: str, count: int) -> None:
+        self._waiting: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
+        self._cancelling = False
+        inherited, settled = cores(), threading.Semaphore(0)
+
+        def work() -> None:
+            # A thread's first call takes the process's setting, and would undo its own.
+            torch.get_num_threads()
+            torch.set_num_threads(1)
+            _this_thread.job, _this_thread.cores = job, inherited
+            settled.release()
+            while self._run_next():
+                pass
+
+        self._threads = [threading.Thread(None, work, f"sealegs-{job}", daemon=True) for _ in range(count)]
+        with _starting:
+            for thread in self._threads:
+                thread.start()
+                settled.acquire()
+            # The setting is each thread's own, but threads that start later copy the last one made.
+            restoring = threading.Thread(target=torch.set_num_threads, args=[inherited])
+            restoring.start()
+            restoring.join()
+
+    def submit(self, job: Callable[P, T], /, *arguments: P.args, **keywords: P.kwargs) -> Future[T]:
+        future: Future[T] = Future()
+        self._waiting.put((future, partial(job, *arguments, **keywords)))
+        return future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._cancelling = cancel_futures
+        for _ in self._threads:
+            self._waiting.put(None)
+        for thread in self._threads if wait else ():
+            thread.join()
+
+    def _run_next(self) -> bool:
+        if (taken := self._waiting.get()) is None:
+            return False
+        future, job = taken
+        if self._cancelling:
+            future.cancel()
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(job())
+            except BaseException as error:
+                future.set_exception(error)
+        return True
 
 
 def cores() -> int:
@@ -28,11 +87,11 @@ def _is_encoder() -> bool:
     return getattr(_this_thread, "job", None) == "encode"
 
 
-def pool(job: Literal["decode", "encode"], count: int) -> ThreadPoolExecutor:
+def pool(job: Literal["decode", "encode"], count: int) -> Pool:
     """It lasts as long as the process, since each thread builds up its own set of oneDNN's kernels."""
     with _starting:
         if (job, count) not in _pools:
-            _pools[job, count] = start(job, count)
+            _pools[job, count] = Pool(job, count)
         return _pools[job, count]
 
 
@@ -53,29 +112,12 @@ def own_stream(device: torch.device) -> AbstractContextManager[Any]:
     return torch.cuda.stream(streams[device])
 
 
-def start(job: str, count: int) -> ThreadPoolExecutor:
-    """A pool of the caller's own."""
-    inherited, all_started = cores(), threading.Barrier(count)
-
-    def settle(_: int) -> None:
-        # A thread's first call takes the process's setting, and would undo its own.
-        torch.get_num_threads()
-        torch.set_num_threads(1)
-        _this_thread.job, _this_thread.cores = job, inherited
-        all_started.wait()
-
-    started = ThreadPoolExecutor(count, f"sealegs-{job}")
-    with _starting:
-        try:
-            list(started.map(settle, range(count)))
-        finally:
-            all_started.abort()
-            # The setting is each thread's own, but threads that start later copy the last one made.
-            restoring = threading.Thread(target=torch.set_num_threads, args=[inherited])
-            restoring.start()
-            restoring.join()
-    return started
+def _shut_down_shared_pools() -> None:
+    """A thread that is inside torch when Python ends would abort the process."""
+    for shared in _pools.values():
+        shared.shutdown(cancel_futures=True)
 
 
+atexit.register(_shut_down_shared_pools)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pools.clear)

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
 from importlib.metadata import version
 from typing import Annotated, Any, TypeVar
@@ -18,7 +19,8 @@ from sealegs.server.metrics import Metrics
 from sealegs.server.replies import Problem, Ready, Row, StreamStatus
 from sealegs.server.service import Service
 from sealegs.server.state_folder import NAME_PATTERN, NAME_RULE
-from sealegs.server.uploads import FIELD, read_images
+from sealegs.server.stream import Record, Stream
+from sealegs.server.uploads import FIELD, checked_items, uploaded_files
 
 T = TypeVar("T")
 
@@ -32,6 +34,7 @@ _PROBLEMS = {
     413: "The body, the number of images or an image's pixels are over the limit.",
     422: "The stream's name or the body is not valid.",
     429: "The queue is full, or there are too many streams.",
+    503: "The service is stopping, and has not learned from these frames.",
 }
 
 
@@ -80,13 +83,22 @@ def _stream_routes(service: Service, metrics: Metrics, min_confidence: float) ->
     files = {"type": "array", "items": image, "minItems": 1, "maxItems": service.limits.images}
     form = {"schema": {"type": "object", "required": [FIELD], "properties": {FIELD: files}}}
     body = {"requestBody": {"required": True, "content": {"multipart/form-data": form}}}
+    # Requests pass it in turn, so that none overtakes an upload whose files are still being checked.
+    arrival = asyncio.Lock()
 
-    @routes.post("/images", openapi_extra=body, responses=_problems(408, 413))
+    async def change(name: str, request: Callable[[Stream], Future[Record]]) -> StreamStatus:
+        async with arrival:
+            job = service.ask(name, request)
+        return StreamStatus.of(name, await _outcome(job))
+
+    @routes.post("/images", openapi_extra=body, responses=_problems(408, 413, 503))
     async def label_images(name: Name, request: Request) -> list[Row]:
         """Label frames and learn from them. The first request under a name makes its stream."""
         started = time.monotonic()
         service.check_room_for(name)
-        result = await _outcome(service.label(name, await read_images(request, service.limits)))
+        async with uploaded_files(request, service.limits) as files, arrival:
+            job = service.label(name, await checked_items(files, service.limits))
+        result = await _outcome(job)
         metrics.latency.observe(time.monotonic() - started)
         return [Row(**row) for row in table_rows(result.withhold_below(min_confidence))]
 
@@ -96,22 +108,24 @@ def _stream_routes(service: Service, metrics: Metrics, min_confidence: float) ->
 
     @routes.post("/freeze")
     async def freeze(name: Name) -> StreamStatus:
-        """Go on labelling with what was learned, and learn no more."""
-        return StreamStatus.of(name, await _outcome(service.ask(name, lambda stream: stream.freeze(True))))
+        """Learn from the frames that wait for a full batch, and then from no more. It still labels."""
+        return await change(name, lambda stream: stream.freeze(True))
 
     @routes.post("/unfreeze")
     async def unfreeze(name: Name) -> StreamStatus:
-        return StreamStatus.of(name, await _outcome(service.ask(name, lambda stream: stream.freeze(False))))
+        return await change(name, lambda stream: stream.freeze(False))
 
     @routes.post("/reset")
     async def reset(name: Name) -> StreamStatus:
         """Forget all that was learned, and start again as a new stream would."""
-        return StreamStatus.of(name, await _outcome(service.ask(name, lambda stream: stream.reset())))
+        return await change(name, Stream.reset)
 
     @routes.delete("", status_code=204)
     async def delete_stream(name: Name) -> None:
         """Remove the stream and its saved state."""
-        await _outcome(service.delete(name))
+        async with arrival:
+            job = service.delete(name)
+        await _outcome(job)
 
     return routes
 

@@ -1,12 +1,14 @@
 """What every request passes through: the access check, the queue's limit, and the count of replies."""
 
+import asyncio
+
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sealegs.errors import SealegsError, brief
 from sealegs.server.access import check_access
-from sealegs.server.limits import Refusal
+from sealegs.server.limits import STOPPING, Refusal
 from sealegs.server.metrics import Metrics
 
 _HEADERS_FOR = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
@@ -41,6 +43,8 @@ class Gate:
             return await self._app(scope, receive, reply)
         except Refusal as refusal:
             status, cause = refusal.status, str(refusal)
+        except asyncio.CancelledError:  # an upload that outlasted the shutdown
+            status, cause = 503, STOPPING
         except (SealegsError, OSError) as error:  # a method that failed, or a full disk
             status, cause = 500, brief(error)
         finally:

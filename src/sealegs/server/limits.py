@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+STOPPING = "the service is stopping; send the request again once it is back"
+
 
 @dataclass(frozen=True)
 class Limits:

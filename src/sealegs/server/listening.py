@@ -1,5 +1,6 @@
 """Running the app until a signal stops it."""
 
+import asyncio
 import signal
 import socket
 from collections.abc import Callable, Iterator
@@ -11,12 +12,13 @@ from fastapi import FastAPI
 from sealegs.errors import SealegsError, brief
 
 # Under the 30 s that Kubernetes allows, with time left to save.
-_SECONDS_TO_FINISH_REQUESTS = 20
+_SECONDS_TO_FINISH_REQUESTS = 15
+_SECONDS_TO_END_UPLOADS = 22
 
 
 @contextmanager
 def listening(
-    app: FastAPI, family: socket.AddressFamily, address: str, port: int
+    app: FastAPI, family: socket.AddressFamily, address: str, port: int, refuse_the_rest: Callable[[], None]
 ) -> Iterator[tuple[str, Callable[[], None]]]:
     """The URL, and a call that serves until SIGTERM or Ctrl-C. Within the block, neither ends the process."""
     try:
@@ -31,9 +33,15 @@ def listening(
         access_log=False,
         ws="none",
         proxy_headers=False,
-        timeout_graceful_shutdown=_SECONDS_TO_FINISH_REQUESTS,
+        timeout_graceful_shutdown=_SECONDS_TO_END_UPLOADS,
     )
-    server = uvicorn.Server(settings)
+
+    class Server(uvicorn.Server):
+        async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+            asyncio.get_running_loop().call_later(_SECONDS_TO_FINISH_REQUESTS, refuse_the_rest)
+            await super().shutdown(sockets)
+
+    server = Server(settings)
 
     def stop(*_: object) -> None:
         server.should_exit = True

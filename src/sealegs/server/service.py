@@ -1,10 +1,10 @@
 """The streams of one service, which share a model, and their saving."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 from sealegs.atomic import remove_drafts
 from sealegs.classifier import Classifier
@@ -14,7 +14,7 @@ from sealegs.inputs.encoding import encode_images
 from sealegs.inputs.item import Item
 from sealegs.model import workers
 from sealegs.result import Result
-from sealegs.server.limits import Limits, Refusal
+from sealegs.server.limits import STOPPING, Limits, Refusal
 from sealegs.server.state_folder import StateFolder
 from sealegs.server.stream import Record, Stream
 
@@ -40,13 +40,14 @@ class Service:
         template.model.image.ready()
         self._features = template.method.features()
         self._streams = {
-            name: Stream(folder.file_for(name), partial(_given, classifier), record)
+            name: self._stream(name, partial(_given, classifier), record)
             for name, classifier, record in list(folder.saved_streams(template))
         }
         self._deletions: dict[str, Future[None]] = {}
-        self._lock, self._stopping = threading.Lock(), threading.Event()
+        self._refusing = False
+        self._lock, self._ending = threading.Lock(), threading.Event()
         # Their threads only wait for the encoder's. Twice the cores keeps those fed with single frames.
-        self._intake = workers.start("intake", 2 * workers.cores())
+        self._intake = workers.Pool("intake", 2 * workers.cores())
         self._saver = threading.Thread(target=self._save_now_and_then, name="sealegs-saver")
 
     def __enter__(self) -> Self:
@@ -54,13 +55,19 @@ class Service:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stopping.set()
+        self.refuse_the_rest()
+        self._ending.set()
         self._saver.join()
-        failures = self._save_all(Stream.close)
+        closings = {name: stream.close() for name, stream in self._streams.items()}
         wait(list(self._deletions.values()))
+        unsaved = [name for name, closing in closings.items() if not closing.result()]
         self._intake.shutdown()
-        if failures:
-            raise SealegsError(f"{failures[0]}; its last snapshot is kept")
+        if unsaved:
+            raise SealegsError(f"these streams keep only their last snapshot: {', '.join(unsaved)}")
+
+    def refuse_the_rest(self) -> None:
+        """For a shutdown that cannot wait: frames whose step has not begun are turned down."""
+        self._refusing = True
 
     def records(self) -> dict[str, Record]:
         with self._lock:
@@ -76,8 +83,8 @@ class Service:
             self.check_room_for(name)
             if name not in self._streams:
                 start = partial(self._new_classifier, name, self._deletions.get(name))
-                self._streams[name] = Stream(self._folder.file_for(name), start)
-            return self._streams[name].label(self._intake.submit(self._encode, items))
+                self._streams[name] = self._stream(name, start)
+            return self._streams[name].label(self._intake.submit(self._encode, items), self._check_wanted)
 
     def ask(self, name: str, request: Callable[[Stream], T]) -> T:
         with self._lock:
@@ -96,7 +103,16 @@ class Service:
         return self._streams[name]
 
     def _encode(self, items: Sequence[Item]) -> Encoded:
-        return Encoded(list(encode_images(items, self.template.model, self._features)))
+        def while_wanted() -> Iterator[Item]:
+            for item in items:
+                self._check_wanted()
+                yield item
+
+        return Encoded(list(encode_images(while_wanted(), self.template.model, self._features)))
+
+    def _check_wanted(self) -> None:
+        if self._refusing:
+            raise Refusal(503, STOPPING)
 
     def _new_classifier(self, name: str, deletion: Future[None] | None) -> Classifier:
         # Or an earlier stream of this name could still delete the new one's file.
@@ -105,18 +121,19 @@ class Service:
         like = self.template
         return Classifier(like.classes, like.method_name, like.model, seed=like.seed, **dict(like.options))
 
-    def _save_now_and_then(self) -> None:
-        while not self._stopping.wait(self._save_seconds):
-            for failure in self._save_all(Stream.save):
-                self._warn(failure)
+    def _stream(self, name: str, start: Callable[[], Classifier], saved: Record | None = None) -> Stream:
+        def on_failed_save(error: Exception) -> None:
+            self.failed_saves += 1
+            self._warn(f"cannot save the stream {name}: {brief(error)}")
 
-    def _save_all(self, save: Callable[[Stream], Future[Any]]) -> list[str]:
-        with self._lock:
-            jobs = {name: save(stream) for name, stream in self._streams.items()}
-        errors = ((name, job.exception()) for name, job in jobs.items())
-        failures = [f"cannot save the stream {name}: {brief(error)}" for name, error in errors if error]
-        self.failed_saves += len(failures)
-        return failures
+        return Stream(self._folder.file_for(name), start, saved, on_failed_save)
+
+    def _save_now_and_then(self) -> None:
+        while not self._ending.wait(self._save_seconds):
+            with self._lock:
+                streams = list(self._streams.values())
+            for stream in streams:
+                stream.snapshot()
 
 
 def _given(classifier: Classifier) -> Classifier:

@@ -1,7 +1,9 @@
 """One named stream: its classifier, its own thread, and its file."""
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import fmean
 from typing import TypeVar
@@ -50,63 +52,99 @@ class Record(BaseModel, frozen=True):
 
 
 class Stream:
-    """All that touches the classifier runs on one thread, in the order in which it was asked for."""
+    """What clients ask of it runs on its own thread, in the order in which it was asked for."""
 
-    def __init__(self, file: Path, start: Callable[[], Classifier], saved: Record | None = None) -> None:
-        self._file = file
-        self._thread = workers.start("stream", 1)
+    def __init__(
+        self,
+        file: Path,
+        start: Callable[[], Classifier],
+        saved: Record | None,
+        on_failed_save: Callable[[Exception], None],
+    ) -> None:
+        self._file, self._on_failed_save = file, on_failed_save
+        self._thread = workers.Pool("stream", 1)
         self._start, self._started = start, None if saved is None else start()
-        self._saved = saved
-        self.record = saved or Record()
+        self._changing, self._snapshot_due, self._ended = threading.Lock(), False, False
+        self.record = self._saved = saved or Record()
         """Replaced whole, so that any thread may read it."""
 
-    def label(self, frames: Future[Encoded]) -> Future[Result]:
+    def label(self, frames: Future[Encoded], check_wanted: Callable[[], None]) -> Future[Result]:
         """The frames take their place now, while they are still being encoded."""
 
         def job() -> Result:
-            classifier = self._classifier()
-            result = (classifier.predict if self.record.frozen else classifier.step)(frames.result())
-            classifier.rest()
-            self.record = self.record.after(result, classifier.dropped_updates)
+            encoded = frames.result()
+            check_wanted()
+            with self._change() as classifier:
+                result = (classifier.predict if self.record.frozen else classifier.step)(encoded)
+                self.record = self.record.after(result, classifier.dropped_updates)
             return result
 
         return self._thread.submit(job)
 
     def freeze(self, frozen: bool) -> Future[Record]:
         def job() -> Record:
-            self.record = self.record.model_copy(update={"frozen": frozen})
-            return self._save()
+            with self._change(save=True) as classifier:
+                if frozen:
+                    # Queued frames count in keel's labels, and `predict` would leave them out.
+                    classifier.step([], flush=True)
+                self.record = self.record.model_copy(update={"frozen": frozen})
+                return self.record
 
         return self._thread.submit(job)
 
     def reset(self) -> Future[Record]:
         def job() -> Record:
-            self._classifier().reset()
-            self.record = Record()
-            return self._save()
+            with self._change(save=True) as classifier:
+                classifier.reset()
+                self.record = Record()
+                return self.record
 
         return self._thread.submit(job)
 
-    def save(self) -> Future[Record]:
-        return self._thread.submit(self._save)
+    def snapshot(self) -> None:
+        """Now if it is idle, or else once its step ends. It never waits behind the stream's requests."""
+        self._snapshot_due = True
+        if self._changing.acquire(blocking=False):
+            try:
+                self._save()
+            finally:
+                self._changing.release()
 
     def delete(self) -> Future[None]:
-        return self._last(lambda: self._file.unlink(missing_ok=True))
+        return self._end(lambda: self._file.unlink(missing_ok=True))
 
-    def close(self) -> Future[Record]:
-        return self._last(self._save)
+    def close(self) -> Future[bool]:
+        """Whether all of it is on disk."""
+        return self._end(self._save)
 
-    def _last(self, job: Callable[[], T]) -> Future[T]:
+    def _end(self, last: Callable[[], T]) -> Future[T]:
+        def job() -> T:
+            with self._changing:
+                try:
+                    return last()
+                finally:
+                    self._ended = True
+
         done = self._thread.submit(job)
         self._thread.shutdown(wait=False)
         return done
 
-    def _classifier(self) -> Classifier:
-        self._started = self._started or self._start()
-        return self._started
+    @contextmanager
+    def _change(self, *, save: bool = False) -> Iterator[Classifier]:
+        with self._changing:
+            self._started = self._started or self._start()
+            yield self._started
+            # With many streams, the graphs kept for their next steps would add up to gigabytes.
+            self._started.rest()
+            if save or self._snapshot_due:
+                self._save()
 
-    def _save(self) -> Record:
-        if self.record is not self._saved:
-            self._classifier().save(self._file, notes=self.record.model_dump(mode="json"))
-            self._saved = self.record
-        return self.record
+    def _save(self) -> bool:
+        self._snapshot_due = False
+        if self._started and self.record is not self._saved and not self._ended:
+            try:
+                self._started.save(self._file, notes=self.record.model_dump(mode="json"))
+                self._saved = self.record
+            except Exception as error:  # whatever the cause, the stream goes on and the next one may work
+                self._on_failed_save(error)
+        return self.record is self._saved

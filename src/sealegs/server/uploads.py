@@ -1,7 +1,8 @@
 """From a request's body to images, within the limits."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import asynccontextmanager
 
 from python_multipart.exceptions import FormParserError
 from starlette.concurrency import run_in_threadpool
@@ -18,21 +19,36 @@ FIELD = "files"
 _HOW = f"upload each image as a file in the multipart field {FIELD}, as curl -F {FIELD}=@photo.jpg does"
 
 
-async def read_images(request: Request, limits: Limits) -> list[Item]:
-    """A file's name is only text, which comes back in its row."""
-    form = await _read_form(request, limits)
+class _Parser(MultiPartParser):
+    ended = False
+
+    def on_end(self) -> None:
+        self.ended = True
+
+
+@asynccontextmanager
+async def uploaded_files(request: Request, limits: Limits) -> AsyncIterator[list[UploadFile]]:
+    form, ended = await _read_form(request, limits)
     try:
+        # The parser drops a last file that has no boundary after it.
+        if not ended:
+            raise Refusal(422, "the multipart body lacks its closing boundary")
         parts = form.multi_items()
         files = [part for name, part in parts if name == FIELD and isinstance(part, UploadFile)]
         # An image under another name would otherwise be dropped in silence.
         if not files or len(files) < sum(n == FIELD or isinstance(p, UploadFile) for n, p in parts):
             raise Refusal(422, _HOW)
-        return await run_in_threadpool(lambda: [_item(file, limits) for file in files])
+        yield files
     finally:
         await form.close()
 
 
-async def _read_form(request: Request, limits: Limits) -> FormData:
+async def checked_items(files: list[UploadFile], limits: Limits) -> list[Item]:
+    """A file's name is only text, which comes back in its row."""
+    return await run_in_threadpool(lambda: [_item(file, limits) for file in files])
+
+
+async def _read_form(request: Request, limits: Limits) -> tuple[FormData, bool]:
     most = limits.body_megabytes * 2**20
     too_large = Refusal(413, f"the request is over the limit of {limits.body_megabytes:g} MiB")
     if int(request.headers.get("content-length", 0)) > most:
@@ -49,7 +65,8 @@ async def _read_form(request: Request, limits: Limits) -> FormData:
 
     try:
         async with asyncio.timeout(limits.upload_seconds):
-            return await MultiPartParser(request.headers, chunks(), max_files=limits.images).parse()
+            parser = _Parser(request.headers, chunks(), max_files=limits.images)
+            return await parser.parse(), parser.ended
     except (TimeoutError, ClientDisconnect):
         raise Refusal(408, f"the upload did not end within {limits.upload_seconds:g} s") from None
     except (MultiPartException, FormParserError, UnicodeError) as error:
