@@ -15,7 +15,7 @@ from open_clip.transformer import Attention, ResidualAttentionBlock, VisionTrans
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm, scaled_dot_product_attention
 
-from sealegs.model.linear import dot_products
+from sealegs.model.linear import onednn_linear
 
 # Stored conversions go by this. Raise it when `convert` gives other tensors.
 CONVERSION = 1
@@ -95,7 +95,7 @@ class Int8ViT:
 
     def __call__(self, pixels: Tensor) -> Tensor:
         """The embedding of a batch of one."""
-        x = dot_products(self._tower._embeds(pixels)[0], self._rotation)
+        x = onednn_linear(self._tower._embeds(pixels)[0], self._rotation, None)
         for block in self._blocks:
             # Only the class token is read from the last block.
             x = block(x, 1 if block is self._blocks[-1] else len(x))

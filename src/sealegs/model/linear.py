@@ -14,6 +14,8 @@ from torch.nn.functional import linear
 from torch.overrides import TorchFunctionMode
 
 ON_X86 = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+# oneDNN builds and keeps a kernel of most of a megabyte for each new shape, and a stream has thousands.
+_LEAST_MULTIPLICATIONS = 5e8
 
 
 @contextmanager
@@ -25,8 +27,9 @@ def fast_linear_layers(device: torch.device) -> Iterator[None]:
 
 def dot_products(rows: Tensor, others: Tensor) -> Tensor:
     """rows @ others.T, with no gradient."""
-    if ON_X86 and rows.device.type == "cpu" and _suits(rows, others, None) and len(others):
-        return _product(rows, others, None)
+    large = rows.numel() * len(others) >= _LEAST_MULTIPLICATIONS
+    if large and ON_X86 and rows.device.type == "cpu" and _suits(rows, others, None):
+        return onednn_linear(rows, others, None)
     return rows @ others.T
 
 
@@ -48,13 +51,13 @@ class _FrozenLinear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.weight = weight
-        return _product(x, weight, bias)
+        return onednn_linear(x, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return _product(gradient, ctx.weight.T, None), None, None
+        return onednn_linear(gradient, ctx.weight.T, None), None, None
 
 
-def _product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     product: Tensor = torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias, "none", [], "")
     return product
