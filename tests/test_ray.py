@@ -112,6 +112,7 @@ def test_embed_gives_a_single_process_s_file_and_summary_from_archives(sealegs, 
     summary = on_ray("embed", *archives, "-o", "ray.parquet").stderr
     assert pq.read_table("ray.parquet").equals(pq.read_table("single.parquet"), check_metadata=True)
     assert summary.splitlines()[-2:] == single.splitlines()[-2:]
+    assert "deprecated" not in summary
     assert "158 of them from the cache" in sealegs("embed", *archives, "-o", "again.parquet").err
 
 

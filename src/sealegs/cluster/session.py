@@ -4,6 +4,7 @@ import logging
 import os
 import pickle
 import secrets
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -136,9 +137,11 @@ class _Working:
 def ray_session(address: str | None) -> Iterator[Session]:
     """With no address, a Ray of its own that only this user on this machine can reach."""
     settings = _ALWAYS if address else {**_ALWAYS, **_LOCALLY, "RAY_AUTH_TOKEN": secrets.token_hex(32)}
-    with mock.patch.dict(os.environ, settings):
+    with mock.patch.dict(os.environ, settings), warnings.catch_warnings():
         import ray
 
+        # It is about `max_task_retries`, and a user can do nothing about it.
+        warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
         quiet: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
         try:
             if address:
