@@ -6,8 +6,9 @@ BIN := .venv/bin
 demo: .venv/.base
 	$(BIN)/sealegs demo
 
+# torch's idle threads would otherwise spin, and take the other process's time.
 test: .venv/.extras
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2
 
 lint: .venv/.extras
 	$(BIN)/ruff check .
