@@ -13,6 +13,7 @@ from helpers import CLASSES, NAMES, SEALEGS, noise_image, rows
 
 from sealegs import Cache, Classifier, Folder, open_source
 from sealegs.inputs import item
+from sealegs.model import workers
 from sealegs.model.image import ImageEncoder
 
 CLASSIFY = ["classify", "photos", "--classes", NAMES]
@@ -114,6 +115,8 @@ def test_a_stopped_run_goes_on_to_the_same_table(sealegs, encoded, monkeypatch, 
     counting = ImageEncoder.standardise
     encoded.clear()
     with monkeypatch.context() as patch:
+        # With two threads, the first image could be the one that fails.
+        patch.setattr(workers, "cores", lambda: 1)
         patch.setattr(ImageEncoder, "standardise", lambda *a: 1 / (len(encoded) < images) and counting(*a))
         with pytest.raises(ZeroDivisionError):
             sealegs(*command, "t.csv")

@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import stat
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from sealegs import Classifier, ClassSpec, SealegsError
+from sealegs.state import read_state, write_state
 
 
 @pytest.fixture(scope="module")
@@ -116,3 +118,18 @@ def test_saving_keeps_a_link_and_a_private_mode(model, tmp_path):
     assert (tmp_path / "link").is_symlink()
     assert stat.S_IMODE((tmp_path / "state").stat().st_mode) == 0o600
     assert Classifier.load(tmp_path / "state", model).method_name == "keel"
+
+
+def test_a_file_that_is_replaced_while_it_is_read_is_read_whole(saved, tmp_path):
+    description, path = read_state(saved)[0], tmp_path / "state"
+
+    def write(step):
+        notes = {"step": step}
+        write_state(path, description.model_copy(update={"notes": notes}), {"step": torch.tensor(step)})
+
+    write(0)
+    with ThreadPoolExecutor(1) as writer:
+        writes = [writer.submit(write, step) for step in range(1, 300)]
+        while not writes[-1].done():
+            found, tensors = read_state(path)
+            assert tensors["step"] == found.notes["step"]

@@ -51,15 +51,15 @@ def read_state(path: Path) -> tuple[Description, dict[str, Tensor]]:
     if not path.is_file():
         raise SealegsError(f"no such state file: {path}")
     try:
-        with safetensors.safe_open(path, "pt") as file:
+        # For torch it would open the path twice, and could mix two of a running service's snapshots.
+        with safetensors.safe_open(path, "numpy") as file:
             header = file.metadata() or {}
             if _DESCRIPTION_KEY not in header:
                 raise SealegsError(f"{path} is not a sealegs state file")
             text = header[_DESCRIPTION_KEY]
             if (version := json.loads(text)["version"]) != FORMAT_VERSION:
                 raise SealegsError(f"{path} has state format {version!r}; upgrade sealegs to read it")
-            # Cloned, since safetensors maps the file, which may change while the classifier lives.
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            tensors = {name: torch.from_numpy(file.get_tensor(name)).clone() for name in file.keys()}  # noqa: SIM118
         if header.get(_CHECKSUM_KEY) != _checksum(text, tensors):
             raise SealegsError(f"the state file {path} is damaged: its checksum does not match")
         return Description.model_validate_json(text), tensors
