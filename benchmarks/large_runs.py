@@ -1,6 +1,6 @@
-"""`sealegs classify` when it is killed, when its source grows tenfold, and on files past each limit.
+"""`sealegs classify` when it is killed, when its source grows tenfold, on Ray, and on files past each limit.
 
-python benchmarks/large_runs.py DATA [kills] [files] [many_files] [embeddings] [limits]
+python benchmarks/large_runs.py DATA [kills] [files] [many_files] [embeddings] [on_ray] [limits]
 """
 
 import io
@@ -120,23 +120,39 @@ def files(data: Path) -> None:
     print_run("The same again", 1000, "photos1000", "--cache", "cache1000")
 
 
-def many_files(_: Path) -> None:
-    """Copies of a few images are encoded once, so this is all the work but encoding."""
+def write_copies(count: int) -> str:
+    """Copies of a few images are encoded once, so a run on them is all the work but encoding."""
     originals = []
     for seed in range(40):
         Image.fromarray(np.random.default_rng(seed).integers(0, 256, (8, 8, 3), np.uint8)).save(
             file := io.BytesIO(), "PNG"
         )
         originals.append(file.getvalue())
+    top = tempfile.mkdtemp(dir=".")
+    for number in range(count):
+        if number % 1000 == 0:
+            (folder := Path(top, f"camera-roll-{number // 1000:04}")).mkdir()
+        (folder / f"IMG_{number:08}.png").write_bytes(originals[number % len(originals)])
+    return top
+
+
+def many_files(_: Path) -> None:
     print_header("Source", "Images", "Seconds", "Peak MB", "Report MB")
-    done = 0
     for count in (100_000, 1_000_000):
-        for number in range(done, count):
-            if number % 1000 == 0:
-                (folder := Path("copies", f"camera-roll-{number // 1000:04}")).mkdir(parents=True)
-            (folder / f"IMG_{number:08}.png").write_bytes(originals[number % len(originals)])
-        done = count
-        print_run("Files that are copies", count, "copies", "--cache", f"cache{count}")
+        print_run("Files that are copies", count, write_copies(count), "--cache", f"cache{count}")
+
+
+def on_ray(data: Path) -> None:
+    """Each run has an empty cache."""
+    print_header("Source", "Images", "One process, s", "Two workers, s", "The same table")
+    sources = [("Files", count, link_photos(data, count)) for count in (200, 2000)]
+    sources += [("Files that are copies", count, write_copies(count)) for count in (10_000, 200_000)]
+    for title, count, folder in sources:
+        times, tables = [], set()
+        for flags in ([], ["--ray", "--ray-workers", "2"]):
+            times.append(measured(folder, "--cache", tempfile.mkdtemp(dir="."), *flags)[0])
+            tables.add(Path("t.csv").read_bytes())
+        print_row(title, f"{count:,}", *(f"{seconds:.0f}" for seconds in times), len(tables) == 1)
 
 
 def embeddings(data: Path) -> None:
@@ -192,7 +208,7 @@ def limits(_: Path) -> None:
         print_row(name, f"{1000 * (time.perf_counter() - started):.0f}", refusal)
 
 
-PARTS = {part.__name__: part for part in (kills, files, many_files, embeddings, limits)}
+PARTS = {part.__name__: part for part in (kills, files, many_files, embeddings, on_ray, limits)}
 
 
 def main(data: Path, parts: list[str]) -> None:

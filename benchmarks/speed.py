@@ -116,13 +116,13 @@ def compare(files, setting, batch, options):
         print_row(*setting[:2], title, *(f"{x:.2f}" for x in figures), f"{median(firsts[name]):.1f}")
 
 
-def mosaic(photos):
+def mosaic(files, draws):
     """Of photos at their own size. One enlarged photo would make a far smaller and quicker file."""
     sheet = Image.new("RGB", (4000, 3000))
     for top in range(0, sheet.height, 200):
         left = 0
         while left < sheet.width:
-            with Image.open(next(photos)) as photo:
+            with Image.open(draws.choice(files)) as photo:
                 sheet.paste(photo, (left, top))
                 left += photo.width
     return sheet
@@ -131,9 +131,10 @@ def mosaic(photos):
 def large(files, options):
     print_header("Model", "Small files", "12-megapixel JPEGs", "Share", "MB a file")
     with tempfile.TemporaryDirectory() as folder:
-        photos, big = cycle(files), [Path(folder, f"{number}.jpg") for number in range(100)]
+        draws, big = random.Random(0), [Path(folder, f"{number}.jpg") for number in range(100)]
         for file in big:
-            mosaic(photos).save(file, quality=90)
+            mosaic(files, draws).save(file, quality=90)
+        assert len({file.read_bytes() for file in big}) == len(big), "a twin would come from the cache"
         for backbone in options.models:
             with started("default", backbone, 10, options.device) as label:
                 label(files[:8])
