@@ -129,25 +129,34 @@ def mosaic(files, draws):
 
 
 def large(files, options):
-    print_header("Model", "Small files", "12-megapixel JPEGs", "Share", "MB a file")
+    print_header("Model", "Quality", "MB a file", "Decoding, ms", "Small files", "12 megapixels", "Share")
     with tempfile.TemporaryDirectory() as folder:
-        draws, big = random.Random(0), [Path(folder, f"{number}.jpg") for number in range(100)]
-        for file in big:
-            mosaic(files, draws).save(file, quality=90)
-        assert len({file.read_bytes() for file in big}) == len(big), "a twin would come from the cache"
+        draws = random.Random(0)
+        sets = {quality: [Path(folder, f"{quality}-{n}.jpg") for n in range(100)] for quality in (90, 75)}
+        for number in range(100):
+            sheet = mosaic(files, draws)
+            for quality, big in sets.items():
+                sheet.save(big[number], quality=quality)
+        assert len({file.read_bytes() for file in sets[75]}) == 100, "a twin would come from the cache"
         for backbone in options.models:
             with started("default", backbone, 10, options.device) as label:
                 label(files[:8])
-                turns = [[label(each)[0] for each in (files[:100], big)] for _ in range(options.rounds)]
-            small_rate, big_rate = 100 / np.median(turns, axis=0)
-            size = np.mean([file.stat().st_size for file in big]) / 1e6
-            print_row(
-                backbone,
-                f"{small_rate:.1f}",
-                f"{big_rate:.1f}",
-                f"{big_rate / small_rate:.0%}",
-                f"{size:.1f}",
-            )
+                each_turn = (files[:100], *sets.values())
+                turns = [[label(each)[0] for each in each_turn] for _ in range(options.rounds)]
+            small_rate, *big_rates = 100 / np.median(turns, axis=0)
+            for (quality, big), rate in zip(sets.items(), big_rates, strict=True):
+                size = np.mean([file.stat().st_size for file in big]) / 1e6
+                figures = (size, 1000 * median(map(seconds_to_decode, big)), small_rate, rate)
+                print_row(backbone, quality, *(f"{x:.1f}" for x in figures), f"{rate / small_rate:.0%}")
+
+
+def seconds_to_decode(file):
+    """By Pillow alone, at its smallest scale."""
+    began = time.perf_counter()
+    with Image.open(file) as image:
+        image.draft(None, (1, 1))
+        image.load()
+    return time.perf_counter() - began
 
 
 def card(files, options):
