@@ -52,18 +52,19 @@ def convert(tower: Any) -> dict[str, Tensor]:
     rotation = _rotation(tower.conv1.out_channels)
     converted = {"rotation": rotation.float().contiguous()}
 
+    # These work in place: freed copies would leave the process half a gigabyte larger for good.
     def keep(name: str, weight: Tensor, bias: Tensor) -> None:
-        scales = weight.abs().amax(dim=1).clamp(min=1e-12) / 127
-        converted[f"{name}.weight"] = (weight / scales[:, None]).round().to(torch.int8).contiguous()
+        scales = torch.linalg.vector_norm(weight, torch.inf, dim=1).clamp(min=1e-12) / 127
+        converted[f"{name}.weight"] = weight.div_(scales[:, None]).round_().to(torch.int8).contiguous()
         converted[f"{name}.scales"], converted[f"{name}.bias"] = scales.float(), bias.float()
 
     def reading(name: str, norm: Any, weight: Tensor, bias: Tensor, gain: Tensor | float) -> None:
-        weight, gain = weight.double(), torch.as_tensor(gain, dtype=torch.float64)
-        turned = (weight * norm.weight) @ rotation.T
-        keep(name, turned * gain[..., None], (bias + weight @ norm.bias.double()) * gain)
+        weight, gain = weight.to(torch.float64, copy=True), torch.as_tensor(gain, dtype=torch.float64)
+        bias = (bias + weight @ norm.bias.double()) * gain
+        keep(name, (weight.mul_(norm.weight) @ rotation.T).mul_(gain[..., None]), bias)
 
     def writing(name: str, layer: Any, gain: float) -> None:
-        keep(name, rotation @ layer.weight.double() * gain, rotation @ layer.bias.double())
+        keep(name, (rotation @ layer.weight.double()).mul_(gain), rotation @ layer.bias.double())
 
     for number, block in enumerate(tower.transformer.resblocks):
         attention, mlp = block.attn, block.mlp
