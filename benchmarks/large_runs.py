@@ -121,7 +121,7 @@ def files(data: Path) -> None:
 
 
 def write_copies(count: int) -> str:
-    """Copies of a few images are encoded once, so a run on them is all the work but encoding."""
+    """Copies of a few images are encoded once, so a run on them shows what each file costs besides."""
     originals = []
     for seed in range(40):
         Image.fromarray(np.random.default_rng(seed).integers(0, 256, (8, 8, 3), np.uint8)).save(

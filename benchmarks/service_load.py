@@ -71,11 +71,12 @@ def main(folder, seconds=300, each=1):
             try:
                 port = int(re.search(r"127\.0\.0\.1:(\d+)", server.stderr.readline())[1])
                 before, began, memory = classify_rate(files, scratch), time.perf_counter(), []
+                # Each stream goes through the whole folder, since keel does not learn from a repeat.
+                sharing, until = CLIENTS // STREAMS, began + seconds
                 jobs = [
-                    clients.submit(
-                        client, port, f"camera{n % STREAMS}", cycle(files[n::CLIENTS]), each, began + seconds
-                    )
-                    for n in range(CLIENTS)
+                    clients.submit(client, port, f"camera{stream}", cycle(files[n::sharing]), each, until)
+                    for stream in range(STREAMS)
+                    for n in range(sharing)
                 ]
                 for _ in range(10):
                     time.sleep(seconds / 10)
@@ -101,6 +102,7 @@ def main(folder, seconds=300, each=1):
     print_row(
         each, dict(Counter(statuses)), f"{rate:.1f}", f"{before:.1f}, {after:.1f}", f"{share:.0%}", *waits
     )
+    print(f"Each stream took about {sum(images) // STREAMS:,} frames, from {len(files):,} files.")
     print(f"Resident MB after each tenth of the run: {memory}")
 
 

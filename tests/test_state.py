@@ -133,3 +133,4 @@ def test_a_file_that_is_replaced_while_it_is_read_is_read_whole(saved, tmp_path)
         while not writes[-1].done():
             found, tensors = read_state(path)
             assert tensors["step"] == found.notes["step"]
+    assert read_state(path)[0].notes == {"step": 299}
