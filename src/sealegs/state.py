@@ -59,6 +59,7 @@ def read_state(path: Path) -> tuple[Description, dict[str, Tensor]]:
             text = header[_DESCRIPTION_KEY]
             if (version := json.loads(text)["version"]) != FORMAT_VERSION:
                 raise SealegsError(f"{path} has state format {version!r}; upgrade sealegs to read it")
+            # Cloned, so that no tensor rests on the file, which may change while the classifier lives.
             tensors = {name: torch.from_numpy(file.get_tensor(name)).clone() for name in file.keys()}  # noqa: SIM118
         if header.get(_CHECKSUM_KEY) != _checksum(text, tensors):
             raise SealegsError(f"the state file {path} is damaged: its checksum does not match")
