@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import cast
 
-from PIL import Image
+from PIL import Image, ImageFile
 
 from sealegs.errors import SealegsError
 
@@ -28,6 +28,8 @@ class _Shared:
             if not self._inside:
                 # Pillow refuses twice its setting. By default, that is less than a phone's 200 million.
                 self._their_limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2
+                # Many programs turn this on, and a cut file would then pass as a picture.
+                self._their_leniency, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, False
                 self._filters = cast("list[object]", warnings.filters)
                 self._filters.insert(0, _QUIET)
             self._inside += 1
@@ -37,6 +39,7 @@ class _Shared:
             self._inside -= 1
             if not self._inside:
                 Image.MAX_IMAGE_PIXELS = self._their_limit
+                ImageFile.LOAD_TRUNCATED_IMAGES = self._their_leniency
                 with suppress(ValueError):
                     self._filters.remove(_QUIET)
 
