@@ -2,16 +2,19 @@ import os
 import resource
 import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import CLASSES, NAMES, SEALEGS, noise_image, rows
+from helpers import CLASSES, NAMES, SEALEGS, noise_image, rows, saved
+from PIL import Image
 
-from sealegs import Cache, Classifier, Folder, open_source
+from sealegs import Cache, Classifier, Folder, SealegsError, open_source
 from sealegs.inputs import item
 from sealegs.model import workers
 from sealegs.model.image import ImageEncoder
@@ -180,3 +183,61 @@ def test_a_full_disk_is_named_and_loses_nothing(
     assert Path("kept.csv").read_text() == "old"
     assert {path.name for path in tmp_path.iterdir()} == {"photos", "kept.csv"}
     assert (stored() > 0) == (not more)
+
+
+def edit_cache(statement, *values):
+    with closing(sqlite3.connect(Cache().file)) as database, database:
+        return database.execute(statement, values).fetchall()
+
+
+@pytest.mark.parametrize("damage", [bytes(8), b"\x7f" * 8, b"\xff" * 8])
+def test_a_damaged_vector_is_encoded_again(sealegs, encoded, settled, damage):
+    clean = sealegs(*CLASSIFY).out
+    [(content,)] = edit_cache("SELECT content FROM features WHERE rowid = 3")
+    edit_cache("UPDATE features SET content = ? WHERE rowid = 3", damage + content[8:])
+    assert sealegs(*CLASSIFY).out == sealegs(*CLASSIFY).out == clean
+    assert sum(encoded) == 13
+
+
+def test_any_overwritten_sector_gives_the_clean_table_or_names_the_cache(model, photos, settled):
+    def outcome():
+        try:
+            return classifier.predict(open_source(photos, cache=Cache())).probabilities.tobytes()
+        except SealegsError as error:
+            return clean if "cannot use the cache" in str(error) else str(error)
+
+    classifier = Classifier(CLASSES, "zero-shot", model)
+    clean, whole = outcome(), Cache().file.read_bytes()
+    in_use = [start for start in range(0, len(whole), 512) if any(whole[start : start + 512])]
+    others = [whole[start : start + 512] for start in in_use[::4]]
+    for start in in_use:
+        for sector in (bytes(512), b"\xff" * 512, np.random.default_rng(start).bytes(512), *others):
+            Cache().file.write_bytes(whole[:start] + sector + whole[start + 512 :])
+            assert outcome() == clean
+
+
+def test_a_version_1_cache_is_kept_but_for_what_its_decoder_got_wrong(sealegs, photos, encoded, settled):
+    Image.fromarray(np.asarray(noise_image(0).convert("L")).astype(np.uint16) * 16).save(photos / "deep.png")
+    whole = saved(noise_image(0, (400, 300)), "JPEG")
+    (photos / "lost.jpg").write_bytes(lost := whole[:2000] + b"\xff\xd9")
+    clean = sealegs(*CLASSIFY).out
+    # Version 1 had no checksums, and a vector for the lost picture too. Another is damaged here.
+    edit_cache("UPDATE kinds SET settings = replace(settings, ', 2)', ', 1)')")
+    edit_cache("UPDATE features SET content = substr(content, 1, 64)")
+    edit_cache("UPDATE stamps SET digest = substr(digest, 1, 16)")
+    edit_cache(
+        "INSERT INTO features SELECT kind, ?, layout, content FROM features LIMIT 1", item.digest(lost)
+    )
+    edit_cache("UPDATE features SET content = zeroblob(64) WHERE rowid = 2")
+    encoded.clear()
+    assert sealegs(*CLASSIFY).out == sealegs(*CLASSIFY).out == clean
+    assert sum(encoded) == 2
+
+
+@pytest.mark.parametrize("emptied", [lambda: Cache().clear(), lambda: shutil.rmtree(Cache().folder)])
+def test_a_run_outlives_the_emptying_of_its_cache(sealegs, monkeypatch, emptied):
+    monkeypatch.setattr("sealegs.inputs.cache._SECONDS_BETWEEN_COMMITS", 0)
+    clean, load = sealegs(*CLASSIFY, "--no-cache").out, item.Item.load
+    monkeypatch.setattr(item.Item, "load", lambda one: (one.path == "b/c/02.png" and emptied()) or load(one))
+    assert sealegs(*CLASSIFY).out == clean
+    assert 4 <= stored() < 12

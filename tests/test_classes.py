@@ -2,13 +2,15 @@ import csv
 import io
 import json
 
+import numpy as np
 import pytest
-from helpers import CLASSES
+from helpers import CLASSES, embeddings
 from hypothesis import given
 from hypothesis import strategies as st
 
 from sealegs import Classifier, ClassSpec, SealegsError, read_classes
 from sealegs.inputs.classes import as_classes, split_names
+from sealegs.inputs.sheets import read_text
 
 NAME_LISTS = st.lists(st.from_regex(r"[a-zé(]+([ ,/'-][a-z)]+)?", fullmatch=True), min_size=2, max_size=5)
 
@@ -88,6 +90,8 @@ def test_wordings_and_background_classes_in_other_forms(tmp_path, name, content)
         ("c.txt", '"cat",\n"dog"'),
         ("c.txt", "1. cat\n2. dog"),
         ("c.csv", "cat\ndog\n"),
+        ("c.csv", "```csv\nlabel,wordings\ncat,\ndog,\n```\n"),
+        ("c.json", '```json\r\n["cat", "dog"]\r\n```'),
         ("c.csv", "cat, dog,\n"),
         ("c.csv", "classes\ncat\ndog"),
         ("c.csv", "label,name\n0,cat\n1,dog"),
@@ -116,7 +120,7 @@ JSON_VALUES = st.recursive(
 )
 
 
-@pytest.mark.filterwarnings("ignore:a class file has")
+@pytest.mark.filterwarnings("ignore:a class file has", "ignore:.*is read as")
 @pytest.mark.parametrize("suffix", ["txt", "csv", "json"])
 @given(
     st.binary(max_size=40)
@@ -136,9 +140,8 @@ def test_any_bytes_give_classes_or_a_message_that_names_the_file(tmp_path_factor
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("c.txt", "café\ntea".encode("cp1252"), "must be UTF-8"),
-        ("c.txt", "cat\ndog".encode("utf-16"), "must be UTF-8"),
-        ("c.txt", "cat\ndog".encode("utf-16-le"), "must be UTF-8"),
+        ("c.txt", b"\x89PNG\r\n\x1a\n" + bytes(99), "it is not text"),
+        ("c.csv", b"Here you are:\n```csv\nlabel,wordings\ncat,\ndog,\n```", "'```' may not be a class"),
         ("c.txt", b"cat,dog", "all on one line"),
         ("c.txt", b"a\n" * (2**21 + 1), "over the limit of 4 MiB"),
         ("c.txt", b"a\n" * 50_001, "over the limit of 50,000"),
@@ -197,3 +200,43 @@ def test_a_name_is_refused_as_soon_as_the_tokenizer_would_cut_it(model):
     for method in ("scp", "zero-shot"):
         with pytest.raises(SealegsError, match=r"class name too long.*dog dog.* 78 tokens.*at most 77"):
             Classifier([*CLASSES, fits + " dog"], method, model, templates=1)
+
+
+@pytest.mark.filterwarnings("ignore:.*is read as")
+@pytest.mark.parametrize("name", ["c.txt", "c.csv"])
+@pytest.mark.parametrize(
+    ("names", "encoding"),
+    [
+        *((["café", "crème brûlée"], each) for each in ("cp1252", "utf-16", "utf-16-le", "utf-16-be")),
+        (["дом", "дерево", "машина"], "cp1251"),
+        (["房子", "汽车", "树"], "gbk"),
+    ],
+)
+def test_text_as_excel_and_notepad_save_it(tmp_path, name, names, encoding):
+    (tmp_path / name).write_bytes("\r\n".join(names).encode(encoding))
+    assert labels(read_classes(tmp_path / name)) == names
+
+
+def test_a_guessed_encoding_is_named(tmp_path):
+    (tmp_path / "c.txt").write_bytes("rivière\nforêt".encode("cp1252"))
+    with pytest.warns(UserWarning, match="is read as Windows-1252"):
+        read_classes(tmp_path / "c.txt")
+
+
+@given(
+    st.text(st.characters(categories=["L", "N", "P", "S", "Zs"], exclude_characters="\ufffd`"), min_size=1)
+)
+def test_utf8_is_never_taken_for_another_encoding(tmp_path_factory, text):
+    (path := tmp_path_factory.getbasetemp() / "any.txt").write_bytes(text.encode())
+    assert read_text(path, 1) == text
+
+
+@pytest.mark.filterwarnings("ignore:the model cannot tell")
+@pytest.mark.parametrize("method", ["keel", "zero-shot", "tent"])
+def test_a_class_that_is_listed_twice_keeps_its_confidence(model, method):
+    once, twice = (
+        Classifier(classes, method, model).step(embeddings(50))
+        for classes in (CLASSES, [*CLASSES, "forest", "River"])
+    )
+    assert twice.labels == once.labels
+    np.testing.assert_allclose(twice.probabilities, np.pad(once.probabilities, [(0, 0), (0, 2)]), atol=1e-5)

@@ -18,7 +18,7 @@ from sealegs.cli import run
 ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page.read_text() for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
 # What needs a benchmark set or a cluster, and what CI does to get this far.
-NOT_RUN = re.compile(r"\bDATA\b|--data |--ray-address|^(ray start|make|source|pip install) ")
+NOT_RUN = re.compile(r"\bDATA\b|--data |--ray-address|^(ray|export|make|source|pip install) ")
 
 
 def examples(page):

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sealegs import Classifier, ClassSpec, Folder
+from sealegs.methods.keel import Keel
 from sealegs.outputs.tree import folder_names
 
 CLASSIFY = ["classify", "photos", "--classes", NAMES]
@@ -106,3 +107,23 @@ def test_any_labels_give_distinct_plain_folder_names(labels):
         assert name[0] not in ".-"
         assert len(name.encode()) <= 255
         assert name != "NUL"
+
+
+@pytest.mark.parametrize("flag", ["--link-into", "--copy-into"])
+@pytest.mark.parametrize("cache", [[], ["--no-cache"]])
+@pytest.mark.parametrize("settled", [0, 10**12])
+def test_a_file_that_changed_after_encoding_is_left_out(sealegs, photos, monkeypatch, flag, cache, settled):
+    def meddling(*arguments):
+        noise_image(99).save(photos / "00.png")
+        (photos / "03.png").unlink()
+        return fit(*arguments)
+
+    fit = Keel.fit
+    monkeypatch.setattr(Keel, "fit", meddling)
+    monkeypatch.setattr("sealegs.inputs.item._SETTLED_NANOSECONDS", settled)
+    summary = sealegs(*CLASSIFY, flag, "sorted", "--report", "r.html", *cache).err
+    assert "left 2 of the labelled images out of sorted, such as 00.png: it has changed" in summary
+    assert {path.name for path in Path("sorted").glob("*/*")} == {
+        f"{n:02}.png" for n in {*range(12)} - {0, 3}
+    }
+    assert 'alt="00.png"' not in Path("r.html").read_text()

@@ -1,5 +1,8 @@
 """The fast image encoders against open_clip's own, and the choice between them."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -8,13 +11,13 @@ from torch.nn.functional import normalize
 
 from sealegs import Classifier, load_model
 from sealegs.bench.demo import load_sample
-from sealegs.model import batching, int8_vit, precision
+from sealegs.model import batching, int8_vit, onednn
 from sealegs.model.tiny import tiny_network, tiny_settings
 
 VIT = {"layers": 3, "width": 64, "patch_size": 8}
 RESNET = {"layers": [1, 2, 1, 1], "width": 16, "image_size": 64, "patch_size": None}
-int8 = pytest.mark.skipif(not precision._has_int8(), reason="no int8 kernels")
-bf16 = pytest.mark.skipif(not precision.has_bf16(), reason="no bf16 instructions")
+int8 = pytest.mark.skipif(not onednn.has_int8(), reason="no int8 kernels")
+bf16 = pytest.mark.skipif(not onednn.has_bf16(), reason="no bf16 instructions")
 FORMS = [
     (VIT, "fp32", 1e-6),
     (RESNET, "fp32", 1e-6),
@@ -69,7 +72,7 @@ def test_an_embedding_is_the_same_in_any_batch_on_any_number_of_threads(vision, 
 @pytest.mark.parametrize(("backbone", "fast"), [("vit", "int8"), ("rn50", "bf16")])
 def test_the_real_backbones_default_to_a_fast_form_that_is_close_to_fp32(request, backbone, fast):
     model = load_model(request.getfixturevalue(backbone).network, device="cpu")
-    available = precision._has_int8() if fast == "int8" else precision.has_bf16()
+    available = onednn.has_int8() if fast == "int8" else onednn.has_bf16()
     assert model.precision == (fast if available else "fp32")
     assert distances(model, crops_for(model)).mean() < 4e-3
 
@@ -139,3 +142,65 @@ def test_cuda_runs_the_real_backbones_in_fp16_with_fp32_learning(request, backbo
     on_cpu, on_cuda = (each.step(images).probabilities for each in classifiers)
     assert classifiers[1].method.prompt.context.dtype == torch.float32
     assert np.abs(on_cpu - on_cuda).mean() < 0.01
+
+
+@int8
+def test_the_converted_weights_give_exact_products_on_this_processor():
+    converted = int8_vit.convert(network_with(VIT).visual, small_pairs=not onednn.has_full_int8())
+    for weight in (tensor for name, tensor in converted.items() if name.endswith(".weight")):
+        levels = torch.full((20, weight.shape[1]), 255, dtype=torch.uint8)
+        found = onednn.Int8Product(weight, torch.ones(len(weight)))(levels, 1.0, 0)
+        assert torch.equal(found, levels.float() @ weight.float().T)
+
+
+def test_small_pairs_fit_in_16_bits():
+    converted = int8_vit.convert(network_with(VIT).visual, small_pairs=True)
+    for weight in (tensor for name, tensor in converted.items() if name.endswith(".weight")):
+        assert 255 * weight.int().unflatten(1, (-1, 2)).sum(dim=2).abs().max() < 2**15
+
+
+@int8
+def test_the_two_kinds_of_int8_have_their_own_cache_entries(sealegs, monkeypatch):
+    for full in (False, True):
+        monkeypatch.setattr("sealegs.model.precision.has_full_int8", lambda full=full: full)
+        assert "cache" not in sealegs("embed", "photos", "-o", "e.parquet", "--precision", "int8").err
+
+
+@pytest.fixture(params=["gone", "wrong"])
+def broken_private_operators(request, monkeypatch):
+    class Broken:
+        def __getattr__(self, name):
+            return self
+
+        def __call__(self, first=None, *_):
+            if request.param == "gone":
+                raise RuntimeError("no such operator")
+            return first
+
+    def forget():
+        for name in ("has_bf16", "has_linear", "has_convolution", "has_int8", "has_full_int8"):
+            getattr(onednn, name).cache_clear()
+
+    with monkeypatch.context() as patch:
+        for family in ("mkldnn", "onednn"):
+            patch.setattr(torch.ops, family, Broken(), raising=False)
+        forget()
+        yield
+    forget()
+
+
+@pytest.mark.usefixtures("broken_private_operators")
+@pytest.mark.parametrize("vision", [VIT, RESNET])
+def test_all_runs_in_fp32_on_a_torch_whose_private_operators_have_changed(vision):
+    with pytest.warns(UserWarning, match="running in fp32"):
+        model = load_model(network_with(vision), precision="int8")
+    assert distances(model, crops_for(model)).max() < 1e-6
+    for method in ("keel", "scp"):
+        assert not any(Classifier(CLASSES, method, model).fit_predict(map(noise_image, range(5))).errors)
+
+
+def test_private_operators_are_called_in_one_module():
+    files = Path(onednn.__file__).parents[1].rglob("*.py")
+    assert [file.name for file in files if re.search(r"torch\.(ops|_|cpu\._)", file.read_text())] == [
+        "onednn.py"
+    ]

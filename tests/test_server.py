@@ -178,7 +178,7 @@ def test_a_snapshot_that_fails_is_reported_and_the_last_one_stays(serving, capsy
     monkeypatch.setattr("os.fsync", full_disk)
     client = (running := ExitStack()).enter_context(serving())
     post(client, "a", FRAMES[6:])
-    assert client.post("/streams/a/freeze").json()["frozen"]
+    assert client.post("/streams/a/freeze").status_code == 507
     assert gauges(client)["sealegs_failed_saves_total",] == 1
     with pytest.raises(SealegsError, match="last snapshot: a"):
         running.close()
@@ -299,3 +299,21 @@ def test_metrics_show_each_streams_drift_until_it_is_deleted(serving):
 def test_what_cannot_be_served_is_refused_at_the_start(sealegs, flags, message):
     assert message in sealegs("serve", "--classes", NAMES, "--port", 0, *flags, status=1).err
     assert not list(Path().rglob("*.safetensors"))
+
+
+@pytest.mark.parametrize("change", ["freeze", "reset"])
+def test_a_change_that_cannot_be_saved_is_refused_and_not_made(serving, model, monkeypatch, change):
+    def no_room(_):
+        raise OSError(28, "No space left on device")
+
+    twin = Classifier(CLASSES, model=model, **SCP)
+    with serving() as client:
+        same_rows(post(client, "a", FRAMES[:8]), twin.step(FRAMES[:8]))
+        before = client.get("/streams/a").json()
+        with monkeypatch.context() as patch:
+            patch.setattr("os.fsync", no_room)
+            reply = client.post(f"/streams/a/{change}")
+        assert reply.status_code == 507
+        assert "No space left" in reply.json()["detail"]
+        assert client.get("/streams/a").json() == before
+        same_rows(post(client, "a", FRAMES[8:]), twin.step(FRAMES[8:]))

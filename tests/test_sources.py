@@ -200,14 +200,13 @@ def test_any_paths_come_back_from_their_list(names, repeats):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("l.txt", "a.png".encode("utf-16"), "must be UTF-8"),
         ("l.txt", b"x" * 10**6, "a line of over 32 KiB"),
         ("l.txt", b"\n", "no images in"),
         ("x.zip", b"junk", "as a zip file"),
         ("x.tar", b"junk" * 999, "as a tar file"),
         ("x.tar.gz", b"", "as a tar file"),
     ],
-    ids=range(6),
+    ids=range(5),
 )
 def test_a_source_that_cannot_be_read_is_refused_at_once(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
@@ -230,7 +229,7 @@ def test_a_damaged_tar_keeps_its_first_rows_and_says_so(classifier, tmp_path, fi
 def test_joined_tars_are_read_to_the_end(tmp_path):
     one = write_tar(tmp_path / "1.tar", {"x.png": PNG}).read_bytes()
     (tmp_path / "both.tar").write_bytes(one * 2)
-    assert [*open_source(tmp_path / "both.tar").paths()] == ["x.png"] * 2
+    assert [*open_source(tmp_path / "both.tar").paths()] == ["x.png", "x (2).png"]
 
 
 @pytest.mark.parametrize("name", ["p.zip", "p.tar.gz", "p.parquet"])
@@ -278,3 +277,79 @@ def test_bad_files_change_no_other_row(sealegs, photos, mode):
     table = rows(sealegs(*command).out)
     assert len(table) == 312
     assert [row for row in table if not row["error"]] == clean
+
+
+ODD_NAMES = ["0.img", "Screenshot 10.15.32", "phone.dng", "photo.jpg_large"]
+
+
+@pytest.mark.parametrize("kind", ["folder", "named", "zip", "tar", "tar.gz"])
+def test_a_photo_is_known_by_its_first_bytes(classifier, tmp_path, kind):
+    files = {**dict.fromkeys(ODD_NAMES, saved(noise_image(0, (400, 300)))), "z.cap": b"a caption"}
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    names = {
+        "folder": lambda: [tmp_path],
+        "named": lambda: [tmp_path / name for name in files],
+        "zip": lambda: [write_zip(tmp_path / "p.zip", files)],
+        "tar": lambda: [write_tar(tmp_path / "p.tar", files)],
+        "tar.gz": lambda: [write_tar(tmp_path / "p.tar.gz", files, "w:gz")],
+    }[kind]()
+    result = classifier.predict(source := open_source(*names))
+    assert [Path(path).name for path in result.paths] == ODD_NAMES
+    assert result.errors == [None] * 4
+    assert source.skipped == {".cap": 1}
+
+
+def test_pipes_and_dead_links_that_a_shell_names_cost_a_row_each(classifier, tmp_path):
+    (tmp_path / "a.png").write_bytes(PNG)
+    for name in ("b.jpg", "c.tar", "socket"):
+        os.mkfifo(tmp_path / name)
+    for name in ("d.jpg", "e.zip"):
+        (tmp_path / name).symlink_to("gone")
+    result = classifier.predict(open_source(*sorted(tmp_path.iterdir())))
+    assert [Path(path).name for path in result.paths] == ["a.png", "b.jpg", "c.tar", "d.jpg", "e.zip"]
+    assert [bool(error) for error in result.errors] == [False, True, True, True, True]
+    assert classifier.predict(open_source(tmp_path / "b.jpg")).errors == ["a pipe or a device, not a file"]
+
+
+def test_a_pattern_that_no_shell_expanded(sealegs, files):
+    Path("set[1]").mkdir()
+    shards = [write_tar(f"set[1]/{number}.tar", files) for number in range(2)]
+    assert table_of(sealegs, "set[1]/*.tar") == table_of(sealegs, *shards)
+    assert (
+        "no such folder or file: set[1]/*.zip"
+        in sealegs("embed", "set[1]/*.zip", "-o", "e.parquet", status=1).err
+    )
+
+
+def test_a_zip_that_python_cannot_unpack_is_one_error(tmp_path, files):
+    content = bytearray(write_zip(path := tmp_path / "p.zip", files).read_bytes())
+    content[content.rindex(b"PK\1\2") + 10] = 9
+    path.write_bytes(content)
+    with pytest.raises(SealegsError, match="deflate64, which is not read; unpack it"):
+        open_source(path)
+
+
+def image_cell(path=None):
+    return {"bytes": PNG, "path": path}
+
+
+@pytest.mark.parametrize(
+    ("columns", "paths"),
+    [
+        ({"key": ["007", "002"], "jpg": [PNG, PNG]}, ["007", "002"]),
+        ({"__key__": ["a", "b"], "image": [image_cell("own.png"), image_cell()]}, ["own.png", "b"]),
+        ({"image": [image_cell("0.png")] * 3}, ["0.png", "0 (2).png", "0 (3).png"]),
+        ({"images": [[image_cell()], [image_cell(), image_cell("x.png")]]}, ["0", "1/0", "x.png"]),
+        ({"file_name": ["a", "b"], "frames": [[PNG, PNG], [PNG]]}, ["a/0", "a/1", "b"]),
+    ],
+)
+def test_each_image_in_a_parquet_file_has_a_row_and_a_path_of_its_own(classifier, tmp_path, columns, paths):
+    pq.write_table(pa.table(columns), tmp_path / "p.parquet")
+    result = classifier.predict(open_source(tmp_path / "p.parquet"))
+    assert (result.paths, result.errors) == (paths, [None] * len(paths))
+
+
+def test_a_list_as_powershell_writes_it(photos):
+    (photos / "list.txt").write_bytes("00.png\r\né.png\r\n".encode("utf-16"))
+    assert [*open_source(photos / "list.txt").paths()] == ["00.png", "é.png"]

@@ -28,7 +28,7 @@ def test_a_verdict_worked_by_hand():
     verdict = judge({0: 0, 1: 0, 2: 1, 3: tally.background, 4: 0}, tally, "keel")
     assert (verdict.images, verdict.zero_shot.value, verdict.adapted.value) == (4, 25, 75)
     assert verdict.gain.low < 0 < verdict.gain.value == 50
-    assert verdict.kept == (3, 100)
+    assert verdict.kept == (2, 100)
     assert verdict.matrix(9)[:2] == (["forest", "river", "(background)"], [[1, 1, 0], [0, 1, 0], [0, 0, 1]])
     assert verdict.matrix(2)[0] == ["forest", "river"]
     assert "no clear difference" in verdict.conclusion()
@@ -38,7 +38,7 @@ def test_a_verdict_worked_by_hand():
 @pytest.mark.parametrize(
     "content",
     [
-        "path,label\n00.png,river\na/01.png,annual crop land\nb/c/02.png,other\n03.png,\n",
+        "path,label\n00.png,river\na/01.png,annual crop land\nb/c/02.png,other\n",
         "\ufeffClass;File name\r\nRiver;./00.png\r\n\r\nannual_crop_land ; a\\01.png\r\nother;02.png\r\n",
         "path,label,truth\n../photos/00.png,x,river\nphotos/a/01.png,x,Annual Crop Land\nc/02.png,x,other",
     ],
@@ -99,3 +99,11 @@ def test_true_labels_are_scored_and_change_no_row(sealegs):
         assert scored.out == plain
         assert "Accuracy on 12 images" in scored.err
         assert f"keel       {accuracy:>6}" in scored.err
+
+
+def test_none_is_a_true_label_and_blank_rows_are_counted(photos, tmp_path):
+    (tmp_path / "t.csv").write_text("path,label\n00.png,None\n03.png,none of these\n06.png,\n09.png,")
+    with pytest.warns(UserWarning, match="2 rows of .* with no label will not be scored.*write `none`"):
+        assert read_truth(tmp_path / "t.csv", Folder(photos), SPECS) == {0: 4, 1: 4}
+    (tmp_path / "t.csv").write_text("path,label\n00.png,none")
+    assert read_truth(tmp_path / "t.csv", Folder(photos), as_classes(["some", "None", "all"])) == {0: 1}

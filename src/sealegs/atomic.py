@@ -57,8 +57,18 @@ def check_new_folder(path: Path) -> None:
     _check_parent(path)
     if os.path.lexists(target := real_path(path)) and not (target.is_dir() and not any(target.iterdir())):
         raise SealegsError(f"{path} is already there; name a new or empty folder")
-    if target.is_mount() or target == Path.cwd():
+    # Path.is_mount raises on Windows before Python 3.12.
+    if os.path.ismount(target) or target == Path.cwd():
         raise SealegsError(f"{path} cannot be replaced whole; name a new folder in it")
+
+
+def check_can_link(path: Path) -> None:
+    """Windows allows links only in Developer Mode, and the disks of cameras not at all."""
+    try:
+        (probe := _new_draft(real_path(path))).symlink_to(path.name)
+        probe.unlink()
+    except OSError as error:
+        raise SealegsError(f"cannot make links in {path}: {brief(error)}; use --copy-into") from error
 
 
 @contextmanager

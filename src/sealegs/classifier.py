@@ -16,10 +16,10 @@ from sealegs.inputs.item import ImageLike
 from sealegs.inputs.rows import Rows, in_growing_runs, regroup
 from sealegs.inputs.source import Source
 from sealegs.inputs.spool import spooled
-from sealegs.labeller import Labeller
+from sealegs.labeller import Labeller, first_twins
 from sealegs.learner import Learner
 from sealegs.methods import DEFAULT_METHOD, MethodChoice, find_method, is_outside, name_of
-from sealegs.methods.parts.method import LearningMethod, Method
+from sealegs.methods.parts.method import LearningMethod, Method, copy_of
 from sealegs.model.backbones import DEFAULT_MODEL
 from sealegs.model.clip import Model
 from sealegs.model.devices import own_torch_modes
@@ -60,14 +60,16 @@ class Classifier:
             raise SealegsError(f"seed must be a whole number from 0 to 2**63 - 1, not {seed!r}")
         self.seed: int = int(seed)
         self.model: Model = load_model(model, device=device, precision=precision)
+        columns = first_twins(self.classes, self.model)
+        columns = columns if method_type.keeps_twin_classes else list(dict.fromkeys(columns))
         with own_torch_modes():
             self.method: Method[Any] = method_type(
-                self.model, [c.wordings for c in self.classes], self.options, self.seed
+                self.model, [self.classes[k].wordings for k in columns], self.options, self.seed
             )
             self.learner: Learner | None = (
                 Learner(self.method) if isinstance(self.method, LearningMethod) else None
             )
-        self.labeller: Labeller = Labeller(self.classes, self.method)
+        self.labeller: Labeller = Labeller(self.classes, self.method, columns)
 
     def __repr__(self) -> str:
         return (
@@ -148,6 +150,18 @@ class Classifier:
         """Forget all that was learned or queued."""
         if self.learner:
             self.learner.reset()
+
+    def copy(self) -> Self:
+        """A classifier that shares the model, and goes on from what this one has learned and queued."""
+        with own_torch_modes():
+            twin = type(self)(
+                self.classes, type(self.method), self.model, seed=self.seed, **dict(self.options)
+            )
+            twin.method_name = self.method_name
+            if self.learner and twin.learner:
+                twin.learner.restore(copy_of(self.learner.state()))
+                twin.learner.method.dropped_updates = self.dropped_updates
+        return twin
 
     def rest(self) -> None:
         """Free what is kept only to speed up the next `step`, such as a prompt's graph. No result changes."""

@@ -1,7 +1,7 @@
 """What a classifier returns."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,7 @@ class Result:
     probabilities: NDArray[np.float32]
     zero_shot_labels: list[str | None]
     errors: list[str | None]
+    versions: list[int] = field(default_factory=list)
 
     @staticmethod
     def join(parts: Iterable["Result"], class_count: int) -> "Result":
@@ -36,6 +37,7 @@ class Result:
             ),
             zero_shot_labels=[label for part in parts for label in part.zero_shot_labels],
             errors=[error for part in parts for error in part.errors],
+            versions=[version for part in parts for version in part.versions],
         )
 
     @property

@@ -158,7 +158,7 @@ class StreamSource(Source):
         settings = (
             model.fingerprint,
             model.image.settings,
-            device_name(model.device),
+            device_name(model.image.device),
             feature.recipe,
             corruption,
         )

@@ -20,12 +20,15 @@ from sealegs.inputs.images import ImageSource
 from sealegs.inputs.item import Item, digest
 from sealegs.inputs.sheets import read_sheet, read_text
 from sealegs.inputs.source import Source
+from sealegs.outputs.summary import count
 from sealegs.outputs.tally import FAILED, Tally
 from sealegs.outputs.tree import UNSURE_FOLDER, folder_names
 from sealegs.outputs.verdict import Estimate, Verdict
 
 MAX_FILE_MEBIBYTES = 64
 
+_NONE_OF_THESE = ("none", "none of these", "(none)", "(background)")
+_HOW_TO_SAY_NONE = "for an image of none of them, write `none`"
 _PATH_HEADINGS = ("path", "filepath", "imagepath", "file", "filename", "image", "imagename", "photo")
 _TABLES_OWN_HEADINGS = re.compile(r"path|(label|confidence)\d*|zeroshotlabel|error")
 _LABEL_HEADINGS = (
@@ -83,12 +86,13 @@ class _Codes:
         self._exact = {name: code for code, name in enumerate(folder_names(tally.labels)[: tally.unsure])}
         self._exact |= {spec.label: tally.background for spec in classes if spec.background}
         self._exact |= {label: code for code, label in enumerate(tally.labels)}
-        self._loose = {_loosely(name): code for name, code in reversed(self._exact.items())}
+        self._loose = dict.fromkeys(_NONE_OF_THESE, tally.background)
+        self._loose |= {_loosely(name): code for name, code in reversed(self._exact.items())}
 
     def of(self, label: str) -> int:
         code = self._exact.get(label, self._loose.get(_loosely(label)))
         if code is None:
-            raise SealegsError(f"{quoted(label)} is not one of the classes")
+            raise SealegsError(f"{quoted(label)} is not one of the classes; {_HOW_TO_SAY_NONE}")
         return code
 
 
@@ -125,6 +129,12 @@ def _from_csv(path: Path, codes: _Codes) -> list[_Known]:
                 known.append(_Known(cells[path_column], codes.of(cells[label_column])))
         except SealegsError as error:
             raise SealegsError(f"line {line}: {error}") from error
+    if blank := len(sheet.rows) - len(known):
+        warnings.warn(
+            f"{count(blank, 'row')} of {path} with no label will not be scored; "
+            "for an image of none of the classes, write `none`",
+            stacklevel=1,
+        )
     return known
 
 
@@ -199,7 +209,7 @@ def judge(truth: Mapping[int, int], tally: Tally, method: str) -> Verdict | None
         return None
     rows, true = rows[read], true[read]
     hits, baseline = tally.adapted[rows] == true, tally.zero_shot[rows] == true
-    sure = hits[tally.confidences[rows] >= tally.min_confidence]
+    sure = hits[tally.final()[rows] < tally.background]
     return Verdict(
         method=method,
         images=len(rows),

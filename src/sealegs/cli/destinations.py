@@ -5,7 +5,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sealegs.atomic import check_new_folder, check_writable, real_path
+from sealegs.atomic import check_can_link, check_new_folder, check_writable, real_path
 from sealegs.errors import SealegsError
 
 if TYPE_CHECKING:
@@ -64,6 +64,8 @@ def check_tree(path: Path, names: Iterable[str], source: "Source", *, link: bool
         raise SealegsError("class folders need the images, not their embeddings")
     if link and not source.loose:
         raise SealegsError("an image inside another file cannot be linked to; use --copy-into")
+    if link:
+        check_can_link(path)
     for name in names:
         if Path(name).is_dir() and real_path(path).is_relative_to(real_path(name)):
             raise SealegsError(f"{path} is inside the source, whose images it would double; put it elsewhere")

@@ -33,7 +33,9 @@ class Setup:
     def load(self) -> Model:
         enter(self.folder)
         torch.set_num_threads(self.threads)
-        model = load_model(self.model, device=self.device, precision=self.precision, cache=self.cache)
+        # What Ray calls a GPU may be Apple's, or a card beside a build of torch that has no CUDA.
+        device = "cpu" if self.device == "auto" and not torch.cuda.is_available() else self.device
+        model = load_model(self.model, device=device, precision=self.precision, cache=self.cache)
         model.check_made("this run", self.model, self.fingerprint)
         return model
 

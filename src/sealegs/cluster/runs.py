@@ -97,7 +97,7 @@ class Cluster:
             yield from self.session.run(wave, job, workers)
 
     def _setup(self, workers: Workers, threads: int) -> Setup:
-        device = "cuda" if workers.gpus else "cpu"
+        device = self.device if workers.gpus else "cpu"
         return Setup(
             Path.cwd(), self.model.name, self.model.fingerprint, device, self.precision, self.cache, threads
         )

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from typing import Any
 from unittest import mock
 
+import torch
+
 from sealegs.errors import SealegsError, brief
 
 _MOST_CORES_FOR_A_MODEL = 4
@@ -149,7 +151,8 @@ def ray_session(address: str | None) -> Iterator[Session]:
             else:
                 # Even with the dashboard and usage reports off, this process asks for the cloud's metadata.
                 with mock.patch("ray._private.node.Node.start_api_server"):
-                    ray.init("local", include_dashboard=False, **quiet)
+                    # Ray would also count Apple's GPU, and cards that this build of torch cannot use.
+                    ray.init("local", num_gpus=torch.cuda.device_count(), include_dashboard=False, **quiet)
         except Exception as error:  # Ray raises a different type for each way of failing
             raise SealegsError(
                 f"cannot {f'join Ray at {address}' if address else 'start Ray'}: {brief(error)}"

@@ -7,14 +7,14 @@ import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import IO, Any, Self
 
 from sealegs.errors import DamagedArchiveError, SealegsError, brief
-from sealegs.inputs.file_kinds import clutter_kind
+from sealegs.inputs.file_kinds import PHOTO_EXTENSIONS, clutter_kind, extension
 from sealegs.inputs.images import ImageSource
-from sealegs.inputs.item import Item, Member, file_stamp, printable_path
+from sealegs.inputs.item import Item, Member, file_stamp, printable_path, with_distinct_paths
 
 _DAMAGE = (OSError, EOFError, ValueError, tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 _MOST_BLOCKS_AT_AN_END = 21
@@ -34,6 +34,9 @@ class Zip(ImageSource):
         self.size = sum(1 for _ in self.items())
 
     def items(self) -> Iterator[Item]:
+        return with_distinct_paths(self._items())
+
+    def _items(self) -> Iterator[Item]:
         stamp, skipped = file_stamp(self._path), Counter[str]()
         try:
             archive = zipfile.ZipFile(self._path)
@@ -43,6 +46,11 @@ class Zip(ImageSource):
             for info in sorted(archive.infolist(), key=_zip_name):
                 if (name := _zip_name(info)).endswith("/"):
                     continue
+                if extension(name) in PHOTO_EXTENSIONS and not _can_unpack(info.compress_type):
+                    method = zipfile.compressor_names.get(info.compress_type, "an unknown method")  # type: ignore[attr-defined]
+                    raise DamagedArchiveError(
+                        f"{self._path} is packed with {method}, which is not read; unpack it first"
+                    )
                 if kind := clutter_kind(name, partial(_zip_head, archive, info)):
                     skipped[kind] += 1
                 elif info.flag_bits & _ENCRYPTED_FLAG:
@@ -51,6 +59,16 @@ class Zip(ImageSource):
                     opener = partial(archive.open, info)
                     yield Item(name, Member(info.file_size, opener, _member_stamp(stamp, info.header_offset)))
         self.skipped = skipped
+
+
+@cache
+def _can_unpack(method: int) -> bool:
+    """Windows packs large archives with Deflate64, which Python lacks."""
+    try:
+        zipfile.ZipFile(io.BytesIO(), "w", method).close()
+    except RuntimeError:
+        return False
+    return True
 
 
 def _zip_name(info: zipfile.ZipInfo) -> str:
@@ -99,6 +117,9 @@ class Tar(ImageSource):
         self._open().close()
 
     def items(self) -> Iterator[Item]:
+        return with_distinct_paths(self._items())
+
+    def _items(self) -> Iterator[Item]:
         stamp, skipped = file_stamp(self._path), Counter[str]()
         with self._open() as archive:
             try:
@@ -112,11 +133,11 @@ class Tar(ImageSource):
                     if info.isdir():
                         continue
                     name = printable_path(info.name)
-                    if kind := clutter_kind(name, partial(_tar_head, archive, info)):
+                    member = _TarMember(archive, info)
+                    if kind := clutter_kind(name, member.head):
                         skipped[kind] += 1
                     elif info.isfile():
-                        opener = partial(_tar_member, archive, info)
-                        yield Item(name, Member(info.size, opener, _member_stamp(stamp, info.offset)))
+                        yield Item(name, Member(info.size, member.open, _member_stamp(stamp, info.offset)))
                     else:
                         yield Item(name, SealegsError("a link or a device in the archive, not a file"))
             except _DAMAGE as error:
@@ -133,14 +154,17 @@ class Tar(ImageSource):
             raise DamagedArchiveError(f"cannot read {self._path} as a tar file: {cause}") from error
 
 
-def _tar_member(archive: tarfile.TarFile, info: tarfile.TarInfo) -> IO[bytes]:
-    file = archive.extractfile(info)
-    assert file is not None
-    # To step back in a compressed archive is to read it again from its start.
-    return file if isinstance(archive.fileobj, io.BufferedReader) else io.BytesIO(file.read())
+class _TarMember:
+    """To step back in a compressed archive is to read it again from its start, so no byte is read twice."""
 
+    def __init__(self, archive: Any, info: tarfile.TarInfo) -> None:
+        self._archive, self._info = archive, info
+        self._begun: io.BufferedReader | None = None
 
-def _tar_head(archive: tarfile.TarFile, info: tarfile.TarInfo, count: int) -> bytes:
-    """Only a plain tar is looked into, for the same reason."""
-    plain = info.isfile() and isinstance(archive.fileobj, io.BufferedReader)
-    return _tar_member(archive, info).read(count) if plain else b""
+    def head(self, count: int) -> bytes:
+        self._begun = self._archive.extractfile(self._info) if self._info.isfile() else None
+        return self._begun.peek(count)[:count] if self._begun else b""
+
+    def open(self) -> IO[bytes]:
+        file, self._begun = self._begun or self._archive.extractfile(self._info), None
+        return file if isinstance(self._archive.fileobj, io.BufferedReader) else io.BytesIO(file.read())

@@ -20,7 +20,7 @@ _NUMBER = re.compile(r"(class|label|category)?(id|index|idx|number|no|)")
 _WORDS_OF_A_TITLE = re.compile(
     r"\b(class(es)?|labels?|names?|categor(y|ies)|types?|species|tags|list)\b|:$|^#|^`|^sep=", re.I
 )
-_NO_NAME = re.compile(r"^(#( |#|$)|//|```|[\[\]{}]$)|\t")
+_NO_NAME = re.compile(r"^(#( |#|$)|//|```|~~~|\|.*\|$|[\[\]{}]$|[-=]{3,}$)|\t")
 _BULLET = re.compile(r"^(\d+[.):]|[-*•])\s+")
 _YES, _NO = {"true", "yes", "y", "x", "1"}, {"false", "no", "n", "0", "", "none"}
 
@@ -33,7 +33,10 @@ def read_classes(path: str | Path, further: Sequence[ClassSpec] = ()) -> tuple[C
         # Read as lines, their marks would silently become classes.
         if path.suffix.lower() in (".yaml", ".yml", ".toml", ".jsonl", ".xlsx", ".xls", ".rtf", ".docx"):
             raise SealegsError("save it as plain text, CSV or JSON")
-        return as_classes([*read(read_text(path, MAX_FILE_MEBIBYTES)), *further])
+        specs = read(read_text(path, MAX_FILE_MEBIBYTES))
+        if read is _from_csv and (marks := [spec.label for spec in specs if _NO_NAME.search(spec.label)]):
+            raise SealegsError(f"{quoted(marks[0])} may not be a class; give just the table")
+        return as_classes([*specs, *further])
     except SealegsError as error:
         raise SealegsError(f"cannot read the class file {path}: {error}") from error
 

@@ -28,18 +28,17 @@ class Conveyor:
     """Features that are not thread-safe are computed at once, on the caller's thread."""
 
     def __init__(self, model: Model, features: Mapping[str, Feature]) -> None:
-        self._features, self._device = features, model.device
-        self._cores, on_cpu = workers.cores(), model.device.type == "cpu"
+        self._features, self._device = features, model.image.device
+        self._cores, on_cpu = workers.cores(), self._device.type == "cpu"
         self._decoding: deque[Future[Prepared]] = deque()
         self._decoders: Executor = _AtOnce()
         self._encoders: Executor = _AtOnce()
         self.batch_size = max(model.image.crops_at_a_time, self._cores if on_cpu else 1)
         self.batches_ahead = 0
         if all(feature.thread_safe for feature in features.values()):
-            # MPS has one queue, which threads cannot share.
-            threads = {"cpu": self._cores, "cuda": _GPU_THREADS}.get(model.device.type, 0)
+            threads = {"cpu": self._cores, "cuda": _GPU_THREADS}.get(self._device.type, 1)
             self._decoders = workers.pool("decode", self._cores)
-            self._encoders = workers.pool("encode", threads) if threads else _AtOnce()
+            self._encoders = workers.pool("encode", threads)
             self.batch_size = 1 if on_cpu else model.image.crops_at_a_time
             self.batches_ahead = 2 * threads
 

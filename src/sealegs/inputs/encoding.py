@@ -15,7 +15,8 @@ from sealegs.batch import Batch, Feature
 from sealegs.errors import brief
 from sealegs.inputs.cache import Cache, Shelf
 from sealegs.inputs.conveyor import Conveyor, Outcome, Prepared
-from sealegs.inputs.item import Item, digest
+from sealegs.inputs.decode import is_whole_and_shallow
+from sealegs.inputs.item import Item, digest, version_of
 from sealegs.inputs.rows import Rows
 from sealegs.model.clip import Model
 
@@ -27,7 +28,9 @@ class _Entry:
     path: str | None
     error: str | None = None
     digest: bytes | None = None
-    new_stamp: bytes | None = None
+    stamp: bytes | None = None
+    has_new_stamp: bool = False
+    is_migrated: bool = False
     arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
     prepared: Future[Prepared] | None = None
     """Given if it has features that are still to be encoded."""
@@ -86,18 +89,26 @@ class _Line:
     def _begin(self, item: Item) -> _Entry:
         shelf, wanted = self._shelf, len(self._features)
         # Before the file is read, so that a change meanwhile makes the stamp stale and not wrong.
-        stamp = item.stamp() if shelf else None
+        stamp = item.stamp()
         known = shelf.digest_of(stamp) if shelf and stamp else None
         if shelf and known and len(arrays := shelf.get(known)) == wanted:
-            return _Entry(item.path, arrays=arrays)
+            return _Entry(item.path, digest=known, stamp=stamp, arrays=arrays)
         try:
             content = item.load()
         except Exception as error:  # each kind of archive raises its own types
             return _Entry(item.path, brief(error))
-        entry = _Entry(item.path)
-        if shelf and isinstance(content, bytes):
-            entry.digest, entry.new_stamp = digest(content), stamp
+        entry = _Entry(item.path, stamp=stamp, has_new_stamp=True)
+        if isinstance(content, bytes) and (shelf or not stamp):
+            entry.digest = digest(content)
+        if shelf and entry.digest and isinstance(content, bytes):
             entry.copy_of, entry.arrays = self._by_digest.get(entry.digest), shelf.get(entry.digest)
+            # Format 1 was written by a decoder that got deep and damaged files wrong.
+            if (
+                len(entry.arrays) < wanted
+                and (old := shelf.get_unchecked(entry.digest))
+                and is_whole_and_shallow(content)
+            ):
+                entry.arrays, entry.is_migrated = old | entry.arrays, True
             if entry.copy_of or len(entry.arrays) == wanted:
                 return entry
             self._by_digest[entry.digest] = entry
@@ -117,12 +128,13 @@ class _Line:
         found = [entry for entry in entries if not entry.error]
         if self._shelf:
             self._shelf.put(
-                [(entry.new_stamp, entry.digest) for entry in found if entry.new_stamp and entry.digest],
-                [(entry.digest, entry.arrays) for entry in found if entry.digest and entry.prepared],
+                [(e.stamp, e.digest) for e in found if e.has_new_stamp and e.stamp and e.digest],
+                [(e.digest, e.arrays) for e in found if e.digest and (e.prepared or e.is_migrated)],
                 reused=sum(not entry.prepared for entry in found),
             )
         tensors = {
             name: torch.from_numpy(np.stack([entry.arrays[name] for entry in found]))
             for name in (self._features if found else ())
         }
-        return Rows([entry.path for entry in entries], [entry.error for entry in entries], Batch(tensors))
+        versions = [version_of(entry.stamp, entry.digest) for entry in entries]
+        return Rows([e.path for e in entries], [e.error for e in entries], Batch(tensors), versions)

@@ -16,6 +16,8 @@ UNREADABLE = {
 }
 PHOTO_EXTENSIONS = _READABLE | UNREADABLE
 
+# There is often one beside each photo, so these are not opened. A .thm is a video's thumbnail.
+_SIDECARS = {".aae", ".cls", ".json", ".thm", ".txt", ".xml", ".xmp"}
 # Bins, thumbnails and metadata that macOS, Windows and network drives keep among photos.
 _SYSTEM_FOLDERS = {"__MACOSX", "$RECYCLE.BIN", "System Volume Information", "@eaDir", "#recycle"}
 _ARCHIVE_ENDINGS = (".zip", ".parquet", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
@@ -37,15 +39,17 @@ def is_hidden(part: str) -> bool:
 
 
 def clutter_kind(name: str, read: Callable[[int], bytes]) -> str | None:
-    """None for a photo. `read` gives a file's first bytes, and is called if its name has no extension."""
+    """None for a photo. `read` gives a file's first bytes, and is called if its name does not tell."""
     if any(map(is_hidden, name.split("/"))):
         return HIDDEN
-    if suffix := extension(name):
-        return None if suffix in PHOTO_EXTENSIONS else suffix[:12]
-    try:
-        return None if extension_for(read(HEAD_BYTES)) else "with no extension"
-    except Exception:  # it may be a photo, and its row will give the cause
+    if (suffix := extension(name)) in PHOTO_EXTENSIONS:
         return None
+    if suffix in _SIDECARS:
+        return suffix
+    try:
+        return None if extension_for(read(HEAD_BYTES)) else suffix[:12] or "with no extension"
+    except Exception:  # With no extension it may be a photo, and its row will give the cause.
+        return suffix[:12] or None
 
 
 def describe_skipped(skipped: Mapping[str, int]) -> str:

@@ -2,15 +2,17 @@
 
 import hashlib
 import os
+import posixpath
 import stat
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import IO, TypeAlias
 
 from sealegs.errors import SealegsError
-from sealegs.inputs.decode import Loaded, check_header
+from sealegs.inputs.decode import HEAD_BYTES, Loaded, check_header, extension_for
 from sealegs.inputs.file_kinds import UNREADABLE, extension
 
 ImageLike: TypeAlias = str | os.PathLike[str] | Loaded
@@ -56,20 +58,47 @@ class Item:
     def load(self) -> Loaded:
         if isinstance(self.content, SealegsError):
             raise self.content
-        # By name: many RAW files are TIFFs, of which Pillow would read a tiny preview.
-        if (suffix := extension(self.path or "")) in UNREADABLE:
-            raise SealegsError(f"{suffix} files are not read; export the photo as JPEG or TIFF")
         if (size := self.size() or 0) > MAX_FILE_BYTES:
             raise SealegsError(f"the file is over the limit of {MAX_FILE_BYTES // 2**30} GiB")
+        if isinstance(self.content, bytes):
+            self._check_kind(self.content[:HEAD_BYTES])
         if not isinstance(self.content, Member | str | os.PathLike):
             return self.content
         with (
             self.content.open() if isinstance(self.content, Member) else Path(self.content).open("rb") as file
         ):
+            self._check_kind(file.read(HEAD_BYTES))
+            file.seek(0)
             if size > _WORTH_A_LOOK_FIRST:
                 check_header(file)
                 file.seek(0)
             return file.read(size)
+
+    def check_unchanged(self, version: int, content: Loaded | None = None) -> None:
+        """Raise unless it is still what was encoded. Its bytes are read only if its stamp has changed."""
+        stamp, of_bytes = divmod(version, 2**32)
+        if not version or (stamp and stamp == version_of(self.stamp(), None) >> 32):
+            return
+        content = self.load() if content is None else content
+        if not isinstance(content, bytes) or of_bytes != version_of(None, digest(content)):
+            raise SealegsError("it has changed since it was labelled")
+
+    def _check_kind(self, head: bytes) -> None:
+        # Many RAW files are TIFFs, of which Pillow would read a tiny preview.
+        if (suffix := extension(self.path or "")) in UNREADABLE and extension_for(head) in (None, ".tif"):
+            raise SealegsError(f"{suffix} files are not read; export the photo as JPEG or TIFF")
+
+
+def with_distinct_paths(items: Iterable[Item]) -> Iterator[Item]:
+    """Where an archive has a name twice, the later gets its row's number: `0 (5312).jpg`."""
+    seen = set()
+    for row, item in enumerate(items, start=1):
+        path = item.path or ""
+        while hash(path) in seen:
+            stem, suffix = posixpath.splitext(path)
+            path = f"{stem} ({row}){suffix}"
+        seen.add(hash(path))
+        yield item if path == item.path else Item(path, item.content)
 
 
 def regular_size(file: str | os.PathLike[str]) -> int:
@@ -92,6 +121,8 @@ def read_head(file: str | os.PathLike[str], count: int) -> bytes:
 
 def file_stamp(file: str | os.PathLike[str]) -> bytes | None:
     """It changes when the file does. There is none while a change could fall in the same tick as the last."""
+    if sys.platform == "win32":
+        return None  # Its ctime is when the file was made, so an edit that puts mtime back would not show.
     try:
         found = Path(file).stat()
     except (OSError, ValueError):
@@ -105,6 +136,11 @@ def file_stamp(file: str | os.PathLike[str]) -> bytes | None:
 
 def digest(content: bytes) -> bytes:
     return hashlib.sha256(content).digest()[:16]
+
+
+def version_of(stamp: bytes | None, of_bytes: bytes | None) -> int:
+    """64 bits that tell later whether an item is still what was encoded. With neither part, it is 0."""
+    return int.from_bytes((stamp or bytes(4))[:4] + (of_bytes or bytes(4))[:4])
 
 
 def printable_path(path: str | os.PathLike[str]) -> str:

@@ -1,5 +1,6 @@
 """From the names that a user types to one source."""
 
+import glob
 import os
 import sys
 from pathlib import Path
@@ -13,7 +14,7 @@ from sealegs.inputs.embedding_file import EmbeddingFile
 from sealegs.inputs.file_kinds import PHOTO_EXTENSIONS, extension, is_archive
 from sealegs.inputs.folder import Listing
 from sealegs.inputs.images import ImageSource
-from sealegs.inputs.item import read_head
+from sealegs.inputs.item import read_head, regular_size
 from sealegs.inputs.joined import Damaged, JoinedImages, join
 from sealegs.inputs.parquet import ParquetImages, image_columns, schema_of
 from sealegs.inputs.path_list import PathList, read_paths
@@ -26,7 +27,7 @@ def open_source(
     *names: str | os.PathLike[str], cache: Cache | None = None, image_column: str | None = None
 ) -> Source:
     """Folders, image files, lists of paths ("-" is standard input), zips, tars and Parquet files, as one."""
-    typed = [os.fspath(name) for name in names]
+    typed = [found for name in names for found in _expanded(os.fspath(name))]
     if len(typed) == 1:
         source = _open_one(typed[0], image_column)
     else:
@@ -45,16 +46,33 @@ def _describe(name: str) -> str:
     )
 
 
+def _expanded(name: str) -> list[str]:
+    """Windows's shells pass `shards/*.tar` on as it was typed."""
+    if os.path.lexists(name) or not {*name} & {*"*?"}:
+        return [name]
+    return sorted(glob.glob(name.replace("[", "[[]"))) or [name]  # noqa: PTH207
+
+
 def _is_photo(name: str) -> bool:
-    return extension(name) in PHOTO_EXTENSIONS and Path(name).is_file()
+    """A dead link or a pipe with a photo's name is one too, and its row gives the cause."""
+    path = Path(name)
+    if extension(name) in PHOTO_EXTENSIONS:
+        return os.path.lexists(path) and not path.is_dir()
+    return _starts_as_an_image(path)
 
 
 def _open_one_of_many(name: str, image_column: str | None, among_photos: bool) -> Source:
-    if not Path(name).is_file():
+    path = Path(name)
+    # A shell's `<(find ...)` is a pipe under /dev.
+    if (
+        not os.path.lexists(path)
+        or path.is_dir()
+        or (path.is_fifo() and name.startswith(("/dev/", "/proc/")))
+    ):
         return _open_one(name, image_column)
-    if is_archive(name):
-        return _open_shard(Path(name), image_column)
-    return PathList([name]) if among_photos else _open_one(name, image_column)
+    if is_archive(name) and not _is_photo(name):
+        return _open_shard(path, image_column)
+    return PathList([name]) if among_photos or not path.exists() else _open_one(name, image_column)
 
 
 def _open_one(name: str, image_column: str | None) -> Source:
@@ -63,16 +81,16 @@ def _open_one(name: str, image_column: str | None) -> Source:
         return PathList(read_paths(sys.stdin.buffer, _describe(name)))
     if path.is_dir():
         return _open_folder(name, image_column)
+    if _is_photo(name):
+        return PathList([name])
     if not path.exists():
         raise SealegsError(f"no such folder or file: {name}")
-    if extension(name) in _LIST_EXTENSIONS or path.is_fifo():
+    if extension(name) in _LIST_EXTENSIONS or (path.is_fifo() and not is_archive(name)):
         try:
             with path.open("rb") as file:
                 return PathList(read_paths(file, f"the list {path}"), path if path.is_file() else None)
         except OSError as error:
             raise SealegsError(f"cannot read the list {path}: {brief(error)}") from error
-    if _is_photo(name):
-        return PathList([name])
     if not is_archive(name):
         raise SealegsError(
             f"the source {path} must be a folder, an image, or a .txt, .zip, .tar or .parquet file"
@@ -81,6 +99,10 @@ def _open_one(name: str, image_column: str | None) -> Source:
 
 
 def _open_archive(path: Path, image_column: str | None) -> Source:
+    try:
+        regular_size(path)
+    except (OSError, SealegsError) as error:
+        raise DamagedArchiveError(f"cannot read {path}: {brief(error)}") from error
     if extension(path.name) != ".parquet":
         return Zip(path) if extension(path.name) == ".zip" else Tar(path)
     schema = schema_of(path)
@@ -117,15 +139,14 @@ def _open_folder(name: str, image_column: str | None) -> ImageSource:
 def _starts_as_an_image(file: Path) -> bool:
     try:
         return extension_for(read_head(file, HEAD_BYTES)) is not None
-    except OSError:
+    except (OSError, ValueError):
         return False
 
 
 def _may_hold_images(archive: Path) -> bool:
     """A data set's metadata, and our own outputs, are Parquet files too."""
     try:
-        return archive.is_file() and (
-            extension(archive.name) != ".parquet" or bool(image_columns(schema_of(archive)))
-        )
+        is_table = archive.is_file() and extension(archive.name) == ".parquet"
+        return not is_table or bool(image_columns(schema_of(archive)))
     except DamagedArchiveError:
         return True

@@ -10,10 +10,12 @@ import pyarrow.parquet as pq
 
 from sealegs.errors import DamagedArchiveError, SealegsError, brief
 from sealegs.inputs.images import ImageSource
-from sealegs.inputs.item import Item, printable_path
+from sealegs.inputs.item import Item, printable_path, with_distinct_paths
 
 _IMAGES_AT_A_TIME = 8
 _NAME_COLUMNS = ("path", "file_name", "filename")
+# img2dataset and WebDataset name a sample by these, and keep no file name.
+_KEY_COLUMNS = ("key", "__key__")
 
 
 @contextmanager
@@ -32,14 +34,22 @@ def schema_of(path: Path) -> Any:
 
 
 def image_columns(schema: Any) -> list[str]:
-    """Those of bytes, or of structs with a `bytes` field."""
+    """Those of bytes or of structs with a `bytes` field, and those of lists of either."""
+    return [
+        field.name
+        for field in schema
+        if _is_image(field.type.value_type if _is_list(field.type) else field.type)
+    ]
 
-    def holds_images(kind: Any) -> bool:
-        if pa.types.is_struct(kind):
-            return bool(kind.get_field_index("bytes") >= 0)
-        return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
 
-    return [field.name for field in schema if holds_images(field.type)]
+def _is_image(kind: Any) -> bool:
+    if pa.types.is_struct(kind):
+        return bool(kind.get_field_index("bytes") >= 0)
+    return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
+
+
+def _is_list(kind: Any) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
 class ParquetImages(ImageSource):
@@ -52,28 +62,38 @@ class ParquetImages(ImageSource):
             schema, self.size = file.schema_arrow, file.metadata.num_rows
         if not (columns := image_columns(schema)):
             raise SealegsError(f"{path} has neither an image column, nor a path and an embedding column")
-        self._column = column or (columns[0] if len(columns) == 1 else "image")
+        likeliest = [name for name in columns if not _is_list(schema.field(name).type)] or columns
+        self._column = column or (likeliest[0] if len(likeliest) == 1 else "image")
         if self._column not in columns:
             raise SealegsError(f"choose an image column of {path} with --image-column: {', '.join(columns)}")
-        self._names = [name for name in _NAME_COLUMNS if name in schema.names][:1]
+        if self.size and _is_list(schema.field(self._column).type):
+            self.size = None
+        self._names, self._keys = (
+            [name for name in kind if name in schema.names and name not in columns][:1]
+            for kind in (_NAME_COLUMNS, _KEY_COLUMNS)
+        )
 
     def items(self) -> Iterator[Item]:
         try:
-            yield from self._items()
+            yield from with_distinct_paths(self._items())
         except DamagedArchiveError as error:
             yield Item(printable_path(self._path.name), SealegsError(f"the rest was not read: {error}"))
 
     def _items(self) -> Iterator[Item]:
         with open_parquet(self._path) as file:
-            batches = file.iter_batches(_IMAGES_AT_A_TIME, columns=[self._column, *self._names])
+            batches = file.iter_batches(_IMAGES_AT_A_TIME, columns=[self._column, *self._names, *self._keys])
             for number, record in enumerate(record for batch in batches for record in batch.to_pylist()):
-                cell = record[self._column]
-                image = cell if isinstance(cell, dict) else {"bytes": cell}
-                names = (*(record[name] for name in self._names), image.get("path"))
-                name = next((str(name) for name in names if name), str(number))
-                if image["bytes"] is not None:
-                    yield Item(name, image["bytes"])
-                elif image.get("path"):
-                    yield Item(name, self._path.parent / str(image["path"]))
-                else:
-                    yield Item(name, SealegsError("the row has no image"))
+                name, key = (next((record[c] for c in each), None) for each in (self._names, self._keys))
+                cells = cell if isinstance(cell := record[self._column], list) else [cell]
+                for place, cell in enumerate(cells or [None]):
+                    image = cell if isinstance(cell, dict) else {"bytes": cell}
+                    of_row = str(name or (number if key in (None, "") else key))
+                    of_row += f"/{place}" if len(cells) > 1 else ""
+                    yield Item(of_row if name else str(image.get("path") or of_row), self._content(image))
+
+    def _content(self, image: dict[str, Any]) -> bytes | Path | SealegsError:
+        if image["bytes"] is not None:
+            return bytes(image["bytes"])
+        if image.get("path"):
+            return self._path.parent / str(image["path"])
+        return SealegsError("the row has no image")

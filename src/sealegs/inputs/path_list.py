@@ -1,6 +1,7 @@
 """Image files that are named one by one: on the command line, in a text file or on standard input."""
 
 import codecs
+import io
 import os
 import re
 from collections import Counter
@@ -67,7 +68,9 @@ def read_paths(file: IO[bytes], what: str) -> Iterator[str]:
     """One path a line, or between NUL bytes as `find -print0` gives them."""
     rest = file.read(MAX_LINE_BYTES).removeprefix(codecs.BOM_UTF8)
     if rest.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise SealegsError(f"{what} must be UTF-8 text with one path a line")
+        # Windows PowerShell's `>` writes UTF-16.
+        file = io.BytesIO((rest + file.read()).decode("utf-16", "replace").encode())
+        rest = file.read(MAX_LINE_BYTES)
     separator = re.compile(b"\0" if b"\0" in rest else b"[\r\n]")
     while rest:
         more = file.read(MAX_LINE_BYTES)

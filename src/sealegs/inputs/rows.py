@@ -1,7 +1,7 @@
 """Runs of inputs as they travel from a source to a method."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, repeat
 
 from sealegs.batch import Batch
@@ -14,6 +14,11 @@ class Rows:
     paths: list[str | None]
     errors: list[str | None]
     batch: Batch
+    versions: list[int] = field(default_factory=list)
+    """See `Item.check_unchanged`."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "versions", self.versions or [0] * len(self.paths))
 
     @staticmethod
     def join(parts: Sequence["Rows"]) -> "Rows":
@@ -21,6 +26,7 @@ class Rows:
             [path for part in parts for path in part.paths],
             [error for part in parts for error in part.errors],
             Batch.join([part.batch for part in parts]),
+            [version for part in parts for version in part.versions],
         )
 
     def __len__(self) -> int:
@@ -34,8 +40,8 @@ class Rows:
         """Cut just after the given number of readable inputs."""
         cut = self.readable()[images - 1] + 1
         return (
-            Rows(self.paths[:cut], self.errors[:cut], self.batch[:images]),
-            Rows(self.paths[cut:], self.errors[cut:], self.batch[images:]),
+            Rows(self.paths[:cut], self.errors[:cut], self.batch[:images], self.versions[:cut]),
+            Rows(self.paths[cut:], self.errors[cut:], self.batch[images:], self.versions[cut:]),
         )
 
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -12,23 +13,35 @@ from sealegs.errors import SealegsError, brief
 
 _DELIMITERS = ",;\t"
 _MOST_TITLE_ROWS = 10
+# Excel and Notepad save in these. Each rarer one would take some short files for its own.
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"),
+    *("cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp874"),
+    *("cp932", "cp949", "gb18030", "big5"),
+)
+_FENCED = re.compile(r"\A(\s*+)```\w*+ *+([\r\n].*)```\s*+\Z", re.S)
 
 
 def read_text(path: Path, most_mebibytes: int) -> str:
     """Its errors, like the others here, leave it to the caller to name the file."""
+    import chardet
+
     try:
         with path.open("rb") as file:
             content = file.read(most_mebibytes * 2**20 + 1)
-        if len(content) > most_mebibytes * 2**20:
-            raise SealegsError(f"it is over the limit of {most_mebibytes} MiB")
-        text = content.decode("utf-8-sig")
     except OSError as error:
         raise SealegsError(brief(error)) from error
-    except UnicodeDecodeError as error:
-        raise SealegsError(f"it must be UTF-8 text: {brief(error)}") from error
-    if "\0" in text:
-        raise SealegsError("it must be UTF-8 text, and holds a NUL byte")
-    return text
+    if len(content) > most_mebibytes * 2**20:
+        raise SealegsError(f"it is over the limit of {most_mebibytes} MiB")
+    encoding = chardet.detect(
+        content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS, no_match_encoding=None
+    )["encoding"]
+    if not encoding or {"\0", "\ufffd"} & {*(text := content.decode(encoding, "replace"))}:
+        raise SealegsError("it is not text, or some of its letters are damaged; save it as UTF-8")
+    if not encoding.lower().startswith(("utf", "ascii")):
+        warnings.warn(f"{path} is read as {encoding}; if a name looks wrong, save it as UTF-8", stacklevel=1)
+    # Text that is copied from a chat comes in a code fence. Its lines keep their numbers.
+    return _FENCED.sub(r"\1\2", text)
 
 
 def heading(cell: str) -> str:

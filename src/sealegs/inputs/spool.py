@@ -59,7 +59,9 @@ class Spool:
 
     def learning_order(self, seed: int) -> NDArray[np.intp]:
         def readable_paths() -> Iterator[str | None]:
-            return (p for paths, errors in self._texts() for p, e in zip(paths, errors, strict=True) if not e)
+            return (
+                p for paths, errors, _ in self._texts() for p, e in zip(paths, errors, strict=True) if not e
+            )
 
         return learning_order(readable_paths, seed)
 
@@ -81,16 +83,16 @@ class Spool:
 
     def _as_written(self) -> Iterator[Rows]:
         images = range(0)
-        for paths, errors in self._texts():
+        for paths, errors, versions in self._texts():
             images = range(images.stop, images.stop + errors.count(None))
-            yield Rows(paths, errors, self.take(images))
+            yield Rows(paths, errors, self.take(images), versions)
 
-    def _texts(self) -> Iterator[list[list[str | None]]]:
+    def _texts(self) -> Iterator[list[list[Any]]]:
         self._names.seek(0)
         return map(json.loads, self._names)
 
     def _write(self, rows: Rows) -> None:
-        self._names.write(json.dumps([rows.paths, rows.errors]).encode() + b"\n")
+        self._names.write(json.dumps([rows.paths, rows.errors, rows.versions]).encode() + b"\n")
         self._names.flush()
         if len(rows.batch):
             arrays = {name: tensor.numpy() for name, tensor in rows.batch.tensors.items()}

@@ -55,6 +55,7 @@ class Keel(LearningMethod[KeelOptions]):
     """
 
     options_type = KeelOptions
+    keeps_twin_classes = False
 
     def __init__(self, model: Model, classes: Wordings, options: KeelOptions, seed: int) -> None:
         super().__init__(model, classes, options, seed)

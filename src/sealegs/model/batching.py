@@ -37,7 +37,7 @@ def run_encoder(encode: Callable[[Tensor], Tensor], crops: Tensor, device: torch
 
 def _fitting(encode: Callable[[Tensor], Tensor], crops: Tensor, device: torch.device) -> Tensor:
     try:
-        return encode(crops.to(device, non_blocking=crops.is_pinned() if device.type == "cuda" else False))
+        return encode(crops.to(device, non_blocking=crops.is_pinned()) if device.type == "cuda" else crops)
     except torch.OutOfMemoryError:
         if len(crops) == 1:
             raise

@@ -24,21 +24,30 @@ _LEAST_DECODED_SCALE = 1.5
 class Model:
     """Both encoders of one model. Nothing changes it, so any number of classifiers can share it."""
 
-    def __init__(self, name: str, network: Any, tokenizer: Any, precision: str, cache: Path | None) -> None:
+    def __init__(
+        self,
+        name: str,
+        network: Any,
+        tokenizer: Any,
+        device: torch.device,
+        precision: str,
+        cache: Path | None,
+    ) -> None:
         if not hasattr(network, "visual") or not hasattr(network, "logit_scale"):
             raise SealegsError(f"the model {name!r} does not match images to text")
         self.name = name
         self.network = network.eval().requires_grad_(False)
         self.device: torch.device = network.logit_scale.device
+        """Where the methods run. `image.device` differs from it on a Mac."""
         self.logit_scale = float(network.logit_scale.exp())
         self.fingerprint = _fingerprint(network)
         self.precision_asked = precision
-        self.precision = choose_precision(precision, network.visual, self.device, self.fingerprint)
+        self.precision = choose_precision(precision, network.visual, device, self.fingerprint)
         self.cache_key = f"{self.fingerprint}-{_checksum(network)}"
         store = Store(cache, self.cache_key)
         self.text = TextEncoder(name, network, tokenizer, store)
         self.dimensions = self.text.dimensions
-        self.image = ImageEncoder(network, self.precision, store)
+        self.image = ImageEncoder(network, self.precision, device, store)
         embedding = Feature(
             self.image.crop,
             self.image.embed,
@@ -51,14 +60,14 @@ class Model:
 
     @property
     def description(self) -> str:
-        return f"{self.name} on {self.device} in {self.precision}"
+        return f"{self.name} on {self.image.device} in {self.precision}"
 
     def least_side(self, crop_side: int) -> int | None:
         """How small a JPEG may be decoded. Asking for fp32 asks for open_clip's own pixels too."""
         return None if self.precision_asked == "fp32" else round(_LEAST_DECODED_SCALE * crop_side)
 
     def __repr__(self) -> str:
-        return f"Model({self.name!r}, device={str(self.device)!r}, precision={self.precision!r})"
+        return f"Model({self.name!r}, device={str(self.image.device)!r}, precision={self.precision!r})"
 
     def probabilities(self, image_embeddings: Tensor, class_embeddings: Tensor) -> Tensor:
         return self.logits(image_embeddings, class_embeddings).softmax(dim=1)

@@ -1,11 +1,16 @@
 """Where the model runs."""
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
+from torch import Tensor
 
 from sealegs.errors import SealegsError, brief
+
+# torch crashes when two threads use MPS at once.
+_MPS = threading.RLock()
 
 
 def pick_device(device: str | torch.device | None) -> torch.device:
@@ -13,13 +18,31 @@ def pick_device(device: str | torch.device | None) -> torch.device:
     if device is None or device == "auto":
         device = "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu"
     try:
-        probe = torch.ones(1, device=device)
-        probe.item()
+        with _MPS:
+            probe = torch.ones(1, device=device)
+            probe.item()
     except Exception as error:  # torch raises a different type for each kind of missing device
         raise SealegsError(
             f"cannot use device {str(device)!r} (choose from auto, cpu, cuda, cuda:N, mps): {brief(error)}"
         ) from error
     return probe.device
+
+
+def device_of_methods(device: torch.device) -> torch.device:
+    """MPS runs only the image encoders. It lacks some operators that methods use, and gets others wrong."""
+    return torch.device("cpu") if device.type == "mps" else device
+
+
+def on_mps(module: torch.nn.Module, call: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    """Move a module to MPS, and wrap its call so that it takes and gives tensors on the CPU."""
+    with _MPS:
+        module.to("mps")
+
+    def in_turn(x: Tensor) -> Tensor:
+        with _MPS:
+            return call(x.to("mps")).cpu()
+
+    return in_turn
 
 
 def device_name(device: torch.device) -> str:

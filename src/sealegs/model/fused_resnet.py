@@ -7,9 +7,11 @@ from open_clip.modified_resnet import ModifiedResNet
 from torch import Tensor
 from torch.nn.utils import fuse_conv_bn_weights
 
+from sealegs.model.onednn import FusedConvolution, has_convolution
+
 
 def takes(tower: Any) -> bool:
-    return type(tower) is ModifiedResNet
+    return type(tower) is ModifiedResNet and has_convolution()
 
 
 class FusedResNet:
@@ -34,44 +36,22 @@ class FusedResNet:
         return _attention_pool(self._tower.attnpool, x[0].flatten(1).T.float())
 
 
-class _Convolution:
-    def __init__(self, layer: Any, norm: Any, dtype: torch.dtype) -> None:
-        weight, bias = fuse_conv_bn_weights(
-            layer.weight, None, norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
-        )
-        self._geometry = (layer.padding, layer.stride, layer.dilation, layer.groups)
-        self._weight = weight.detach().to(dtype, memory_format=torch.channels_last)
-        self._bias = bias.detach().to(dtype)
-
-    def __call__(self, x: Tensor, activation: str = "relu") -> Tensor:
-        result: Tensor = torch.ops.mkldnn._convolution_pointwise.default(
-            x, self._packed_for(x), self._bias, *self._geometry, activation, [], ""
-        )
-        return result
-
-    def add_to(self, total: Tensor, x: Tensor) -> Tensor:
-        """The ReLU of `total` and its own output, written over `total`."""
-        result: Tensor = torch.ops.mkldnn._convolution_pointwise_.binary(
-            total, x, self._packed_for(x), self._bias, *self._geometry, "add", 1.0, "relu", [], ""
-        )
-        return result
-
-    def _packed_for(self, x: Tensor) -> Tensor:
-        """The weights' best layout depends on the input's size. With any other, each call would copy them."""
-        if not (weight := self._weight).is_mkldnn:
-            self._weight = torch.ops.mkldnn._reorder_convolution_weight(weight, *self._geometry, x.shape)
-        return self._weight
+def _fused(layer: Any, norm: Any, dtype: torch.dtype) -> FusedConvolution:
+    weight, bias = fuse_conv_bn_weights(
+        layer.weight, None, norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
+    )
+    return FusedConvolution(weight.detach().to(dtype), bias.detach().to(dtype), layer)
 
 
-def _three_convolutions(part: Any, dtype: torch.dtype) -> list[_Convolution]:
-    return [_Convolution(getattr(part, f"conv{n}"), getattr(part, f"bn{n}"), dtype) for n in (1, 2, 3)]
+def _three_convolutions(part: Any, dtype: torch.dtype) -> list[FusedConvolution]:
+    return [_fused(getattr(part, f"conv{n}"), getattr(part, f"bn{n}"), dtype) for n in (1, 2, 3)]
 
 
 class _Bottleneck:
     def __init__(self, block: Any, dtype: torch.dtype) -> None:
         self._pool = block.avgpool
         self._convolutions = _three_convolutions(block, dtype)
-        self._shortcut = block.downsample and _Convolution(block.downsample[1], block.downsample[2], dtype)
+        self._shortcut = block.downsample and _fused(block.downsample[1], block.downsample[2], dtype)
 
     def __call__(self, x: Tensor) -> Tensor:
         first, second, third = self._convolutions

@@ -15,7 +15,7 @@ from open_clip.transformer import Attention, ResidualAttentionBlock, VisionTrans
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm, scaled_dot_product_attention
 
-from sealegs.model.linear import onednn_linear
+from sealegs.model.onednn import Int8Product, fast_linear
 
 # Stored conversions go by this. Raise it when `convert` gives other tensors.
 CONVERSION = 1
@@ -33,7 +33,9 @@ def takes(tower: Any) -> bool:
     if type(tower) is not VisionTransformer or tower.attn_pool is not None or tower.pool_type != "tok":
         return False
     blocks = tower.transformer.resblocks
-    return not tower.output_tokens and tower.proj is not None and all(map(_is_plain, blocks))
+    if tower.output_tokens or tower.conv1.out_channels % 2 or not hasattr(tower, "_embeds"):
+        return False
+    return tower.proj is not None and all(map(_is_plain, blocks))
 
 
 def _is_plain(block: Any) -> bool:
@@ -42,19 +44,28 @@ def _is_plain(block: Any) -> bool:
     weights = ["ln_1.", "attn.in_proj_", "attn.out_proj.", "ln_2.", "mlp.c_fc.", "mlp.c_proj."]
     return (
         set(block.state_dict()) == {name + part for name in weights for part in ("weight", "bias")}
+        and block.mlp.c_fc.out_features % 2 == 0
         and isinstance(block.ln_1, nn.LayerNorm)
         and type(block.mlp.gelu) in (QuickGELU, nn.GELU)
     )
 
 
-def convert(tower: Any) -> dict[str, Tensor]:
-    """In float64, so that every machine rounds the weights to the same integers."""
+def convert(tower: Any, *, small_pairs: bool) -> dict[str, Tensor]:
+    """It works in float64, so that every machine rounds the weights to the same integers.
+
+    With `small_pairs`, two neighbouring weights add up to 128 at most. Their products with bytes then
+    fit in the 16 bits that a processor without VNNI adds them in.
+    """
     rotation = _rotation(tower.conv1.out_channels)
     converted = {"rotation": rotation.float().contiguous()}
 
     # These work in place: freed copies would leave the process half a gigabyte larger for good.
     def keep(name: str, weight: Tensor, bias: Tensor) -> None:
-        scales = torch.linalg.vector_norm(weight, torch.inf, dim=1).clamp(min=1e-12) / 127
+        largest = torch.linalg.vector_norm(weight, torch.inf, dim=1)
+        if small_pairs:
+            pairs = weight.unflatten(1, (-1, 2)).sum(dim=2)
+            largest = torch.maximum(largest, torch.linalg.vector_norm(pairs, torch.inf, dim=1))
+        scales = largest.clamp(min=1e-12) / 127
         converted[f"{name}.weight"] = weight.div_(scales[:, None]).round_().to(torch.int8).contiguous()
         converted[f"{name}.scales"], converted[f"{name}.bias"] = scales.float(), bias.float()
 
@@ -96,7 +107,7 @@ class Int8ViT:
 
     def __call__(self, pixels: Tensor) -> Tensor:
         """The embedding of a batch of one."""
-        x = onednn_linear(self._tower._embeds(pixels)[0], self._rotation, None)
+        x = fast_linear(self._tower._embeds(pixels)[0], self._rotation)
         for block in self._blocks:
             # Only the class token is read from the last block.
             x = block(x, 1 if block is self._blocks[-1] else len(x))
@@ -137,9 +148,7 @@ class _Block:
 
 class Int8Linear:
     def __init__(self, weight: Tensor, scales: Tensor, bias: Tensor) -> None:
-        self._weight = torch.ops.onednn.qlinear_prepack(weight, None)
-        self._scales, self._bias = scales.clone(), bias.clone()
-        self._zeros = torch.zeros(len(weight), dtype=torch.long)
+        self._product, self._bias = Int8Product(weight, scales), bias.clone()
 
     def of_normalised(
         self, levels: Tensor, dtype: torch.dtype, activation: tuple[str, str] = ("none", "")
@@ -151,23 +160,7 @@ class Int8Linear:
         above, below = x.amax(dim=1, keepdim=True) / (255 - zero), x.amin(dim=1, keepdim=True) / -zero
         steps = torch.maximum(above, below).clamp_(min=1e-12)
         levels = _as_bytes(x.mul_(steps.reciprocal()).add_(zero + 0.5))
-        product = self._product(levels, 1.0, zero, None, torch.float32, ("none", ""))
-        return total.addcmul_(product, steps).add_(self._bias)
-
-    def _product(
-        self,
-        levels: Tensor,
-        step: float,
-        zero: int,
-        bias: Tensor | None,
-        dtype: torch.dtype,
-        activation: tuple[str, str],
-    ) -> Tensor:
-        weights, (function, variant) = (self._weight, self._scales, self._zeros), activation
-        product: Tensor = torch.ops.onednn.qlinear_pointwise.default(
-            levels, step, zero, *weights, bias, 1.0, 0, dtype, function, [], variant
-        )
-        return product
+        return total.addcmul_(self._product(levels, 1.0, zero), steps).add_(self._bias)
 
 
 def _as_bytes(levels: Tensor) -> Tensor:

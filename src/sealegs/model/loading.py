@@ -15,7 +15,7 @@ from sealegs.cache_folder import cache_folder
 from sealegs.errors import SealegsError, brief
 from sealegs.model.backbones import BACKBONES, DEFAULT_MODEL
 from sealegs.model.clip import Model
-from sealegs.model.devices import own_torch_modes, pick_device
+from sealegs.model.devices import device_of_methods, own_torch_modes, pick_device
 from sealegs.model.precision import check_precision
 
 ModelChoice: TypeAlias = str | os.PathLike[str] | Model | torch.nn.Module
@@ -40,8 +40,8 @@ def load_model(
     """
     check_precision(precision)
     if isinstance(model, Model):
-        if device not in (None, "auto") and pick_device(device) != model.device:
-            raise SealegsError(f"device is {str(device)!r}, but the model given is on {model.device}")
+        if device not in (None, "auto") and pick_device(device) != model.image.device:
+            raise SealegsError(f"device is {str(device)!r}, but the model given is on {model.image.device}")
         if precision not in (None, "auto", model.precision_asked, model.precision):
             raise SealegsError(f"precision is {precision!r}, but the model given runs in {model.precision}")
         return model
@@ -68,7 +68,11 @@ def _open(name: str, device: torch.device, precision: str, cache: Path | None) -
         tokenizer = open_clip.get_tokenizer(architecture)
         with _NoRandomStart():
             network = open_clip.create_model(
-                architecture, weights, device=device, force_quick_gelu=quick_gelu, require_pretrained=True
+                architecture,
+                weights,
+                device=device_of_methods(device),
+                force_quick_gelu=quick_gelu,
+                require_pretrained=True,
             )
     except ModuleNotFoundError as error:
         raise SealegsError(
@@ -79,7 +83,7 @@ def _open(name: str, device: torch.device, precision: str, cache: Path | None) -
             f"cannot get the weights of {name!r} (with no network, give a folder that holds "
             f"open_clip_config.json and open_clip_model.safetensors): {brief(error)}"
         ) from error
-    return Model(name, network, tokenizer, precision, cache)
+    return Model(name, network, tokenizer, device, precision, cache)
 
 
 class _NoRandomStart(TorchFunctionMode):
@@ -124,7 +128,7 @@ def _adopt(module: Any, device: str | torch.device | None, precision: str) -> Mo
         )
     shared = {id(p): torch.nn.Parameter(p.detach(), requires_grad=False) for p in module.parameters()}
     network = copy.deepcopy(module, shared).float()
-    if device is not None:
-        network.to(pick_device(device))
+    device = network.logit_scale.device if device is None else pick_device(device)
+    network.to(device_of_methods(device))
     # No cache: its owner may go on changing the weights that it shares.
-    return Model(UNNAMED_MODEL, network, tokenizer, precision, None)
+    return Model(UNNAMED_MODEL, network, tokenizer, device, precision, None)

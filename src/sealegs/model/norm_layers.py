@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from sealegs.errors import SealegsError
 from sealegs.model.clip import Model
-from sealegs.model.linear import fast_linear_layers
+from sealegs.model.onednn import fast_linear_layers
 
 _NORMS = (nn.BatchNorm2d, nn.LayerNorm, nn.GroupNorm)
 _GRAPH_OVER_INFERENCE = 8

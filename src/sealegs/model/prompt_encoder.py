@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import linear
 from torch.utils.checkpoint import checkpoint
 
-from sealegs.model.linear import fast_linear_layers
+from sealegs.model.onednn import fast_linear_layers
 from sealegs.model.packing import CPU_LAYOUT, CUDA_LAYOUT, Chunk, PackedPrompts, Tokens, pack
 
 KeysAndValues: TypeAlias = tuple[Tensor, Tensor]

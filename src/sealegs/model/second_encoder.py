@@ -1,9 +1,9 @@
 """Self-supervised image encoders, which tell images apart better than CLIP does and know no words."""
 
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import timm
 import torch
@@ -17,8 +17,8 @@ from sealegs.batch import Feature
 from sealegs.errors import SealegsError, brief
 from sealegs.model.batching import run_encoder
 from sealegs.model.clip import Model
-from sealegs.model.devices import own_torch_modes
-from sealegs.model.linear import fast_linear_layers
+from sealegs.model.devices import device_of_methods, on_mps, own_torch_modes
+from sealegs.model.onednn import fast_linear_layers
 
 _PIXELS = 224
 _LOADING = threading.Lock()
@@ -44,16 +44,12 @@ def _second_feature(name: str, model: Model) -> Feature:
     """The weights are fetched when an image is first encoded: stored features need none."""
     if name not in SECOND_ENCODERS:
         raise SealegsError(f"unknown second encoder {name!r}; choose from {', '.join(SECOND_ENCODERS)}")
-    weights, device = SECOND_ENCODERS[name], model.device
+    weights, device = SECOND_ENCODERS[name], model.image.device
 
     def encode_part(crops: Tensor) -> Tensor:
         with _LOADING:
-            network = _load(weights.timm_name, device)
-        mean, std = (
-            torch.tensor(network.pretrained_cfg[key], device=device)[:, None, None] for key in ("mean", "std")
-        )
-        with fast_linear_layers(device):
-            return normalize(network((crops / 255 - mean) / std), dim=1)
+            embed = _load(weights.timm_name, device)
+        return embed(crops)
 
     @own_torch_modes()
     @torch.no_grad()
@@ -70,9 +66,16 @@ def _crop(image: Image) -> Tensor:
 
 
 @cache
-def _load(timm_name: str, device: torch.device) -> Any:
+def _load(timm_name: str, device: torch.device) -> Callable[[Tensor], Tensor]:
     try:
         network = timm.create_model(timm_name, pretrained=True, num_classes=0, img_size=_PIXELS)
     except Exception as error:  # the hub, safetensors and torch each raise their own types
         raise SealegsError(f"cannot get the weights of timm/{timm_name}: {brief(error)}") from error
-    return network.eval().requires_grad_(False).to(device)
+    network.eval().requires_grad_(False).to(device_of_methods(device))
+    mean, std = (torch.tensor(network.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
+
+    def embed(crops: Tensor) -> Tensor:
+        with fast_linear_layers(device):
+            return normalize(network((crops / 255 - mean.to(crops.device)) / std.to(crops.device)), dim=1)
+
+    return on_mps(network, embed) if device.type == "mps" else embed

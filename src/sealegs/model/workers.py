@@ -44,13 +44,12 @@ class Pool(Executor):
 
         self._threads = [threading.Thread(None, work, f"sealegs-{job}", daemon=True) for _ in range(count)]
         with _starting:
+            for_new_threads = _in_a_new_thread(torch.get_num_threads)
             for thread in self._threads:
                 thread.start()
                 settled.acquire()
             # The setting is each thread's own, but threads that start later copy the last one made.
-            restoring = threading.Thread(target=torch.set_num_threads, args=[inherited])
-            restoring.start()
-            restoring.join()
+            _in_a_new_thread(partial(torch.set_num_threads, for_new_threads))
 
     def submit(self, job: Callable[P, T], /, *arguments: P.args, **keywords: P.kwargs) -> Future[T]:
         future: Future[T] = Future()
@@ -78,9 +77,19 @@ class Pool(Executor):
         return True
 
 
+def _in_a_new_thread(call: Callable[[], T]) -> T:
+    results: list[T] = []
+    thread = threading.Thread(target=lambda: results.append(call()))
+    thread.start()
+    thread.join()
+    return results[0]
+
+
 def cores() -> int:
     """How many cores torch may use. In one of these threads, the number for the thread that started it."""
-    return getattr(_this_thread, "cores", 0) or torch.get_num_threads()
+    # While a pool starts, a thread's first call to torch would take that pool's one core for good.
+    with _starting:
+        return getattr(_this_thread, "cores", 0) or torch.get_num_threads()
 
 
 def _is_encoder() -> bool:

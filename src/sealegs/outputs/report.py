@@ -70,7 +70,7 @@ class Report:
             histogram=np.histogram(confidences.clip(0, 1), _BINS, (0, 1))[0].tolist(),
             median=float(np.median(confidences)),
             matrix=self.verdict and self.verdict.matrix(_CLASSES_IN_THE_MATRIX),
-            thumbnails=thumbnails(self.source, rows, progress),
+            thumbnails=thumbnails(self.source, rows, tally.versions, progress),
         )
         with write_atomically(path) as file:
             file.write(page.encode(errors="backslashreplace"))

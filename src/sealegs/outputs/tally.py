@@ -1,4 +1,4 @@
-"""What a run found, at 12 bytes a row: enough for its summary, its report, its folders and its score."""
+"""What a run found, at 20 bytes a row: enough for its summary, its report, its folders and its score."""
 
 from array import array
 from collections.abc import Sequence
@@ -22,6 +22,7 @@ class Tally:
         self.min_confidence = min_confidence
         self._code_of = {label: code for code, label in enumerate([*self.labels, None])}
         self._adapted, self._zero_shot, self._confidences = array("i"), array("i"), array("f")
+        self.versions = array("Q")
 
     def add(self, result: Result) -> Result:
         """Returns it without the labels that are too unsure."""
@@ -29,6 +30,7 @@ class Tally:
             pairs = zip(labels, result.errors, strict=True)
             codes.extend(FAILED if error else self._code_of[label] for label, error in pairs)
         self._confidences.extend(result.confidences.tolist())
+        self.versions.extend(result.versions or [0] * len(result))
         return result.withhold_below(self.min_confidence)
 
     @property

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -23,12 +23,16 @@ class Thumbnail:
     """The picture as a data URL. Stored embeddings have none."""
 
 
-def thumbnails(source: Source, rows: Collection[int], progress: Progress) -> dict[int, Thumbnail]:
+def thumbnails(
+    source: Source, rows: Collection[int], versions: Sequence[int], progress: Progress
+) -> dict[int, Thumbnail]:
     inputs = source.items() if isinstance(source, ImageSource) else source.paths()
     found = {}
     for row, each in enumerate(islice(inputs, max(rows, default=-1) + 1)):
         if row in rows:
-            path, address = (each.path, _address(each)) if isinstance(each, Item) else (each, None)
+            path, address = (
+                (each.path, _address(each, versions[row])) if isinstance(each, Item) else (each, None)
+            )
             found[row] = Thumbnail(shortened(path or f"image {row + 1}"), address)
             progress("Drawing thumbnails", len(found), len(rows))
     return found
@@ -38,9 +42,10 @@ def shortened(path: str) -> str:
     return path if len(path) <= _MOST_PATH_CHARACTERS else f"…{path[-_MOST_PATH_CHARACTERS:]}"
 
 
-def _address(item: Item) -> str | None:
+def _address(item: Item, version: int) -> str | None:
     try:
-        image = decode(content := item.load(), _SIDE)
+        item.check_unchanged(version, content := item.load())
+        image = decode(content, _SIDE)
     except Exception:  # the file has gone or changed since it was labelled
         return None
     image = image.copy() if image is content else image

@@ -6,10 +6,11 @@ import shutil
 import unicodedata
 import warnings
 from collections.abc import Sequence
+from itertools import chain, repeat
 from pathlib import Path, PurePosixPath
 
 from sealegs.atomic import fill_atomically
-from sealegs.errors import brief
+from sealegs.errors import SealegsError, brief
 from sealegs.inputs.decode import HEAD_BYTES, extension_for
 from sealegs.inputs.file_kinds import PHOTO_EXTENSIONS
 from sealegs.inputs.images import ImageSource
@@ -50,26 +51,28 @@ def write_tree(source: ImageSource, tally: Tally, path: Path, progress: Progress
         for code, images in tally.by_size():
             if images:
                 (draft / names[code]).mkdir()
-        for row, (item, code) in enumerate(zip(source.items(), codes, strict=True), start=1):
-            if code != FAILED and (cause := _place(item, draft / names[code], row, link=link)):
+        items = chain(source.items(), repeat(Item("an archive's last images", SealegsError("they are gone"))))
+        for row, (code, version, item) in enumerate(zip(codes, tally.versions, items, strict=False), start=1):
+            if code != FAILED and (cause := _place(item, version, draft / names[code], row, link=link)):
                 missed, first = missed + 1, first or f"{item.path}: {cause}"
             progress("Linking" if link else "Copying", row, len(codes))
     if missed:
-        warnings.warn(f"{missed:,} labelled images could not be read again, such as {first}", stacklevel=1)
+        warnings.warn(f"left {missed:,} of the labelled images out of {path}, such as {first}", stacklevel=1)
 
 
-def _place(item: Item, folder: Path, row: int, *, link: bool) -> str | None:
-    """Returns the cause if the image cannot be read. A failure to write is raised."""
+def _place(item: Item, version: int, folder: Path, row: int, *, link: bool) -> str | None:
+    """Returns the cause if the image is gone or has changed. A failure to write is raised."""
     name = PurePosixPath(item.path or "")
+    try:
+        content, times = None if link else item.load(), item.file and Path(item.file).stat()
+        item.check_unchanged(version, content)
+    except Exception as error:  # each kind of archive raises its own types
+        return brief(error)
     if link:
         assert item.file is not None
         original = Path(item.file)
         _free_path(folder, name, row).symlink_to(original.parent.resolve() / original.name)
         return None
-    try:
-        content, times = item.load(), item.file and Path(item.file).stat()
-    except Exception as error:  # each kind of archive raises its own types
-        return brief(error)
     assert isinstance(content, bytes)
     if name.suffix.lower() not in PHOTO_EXTENSIONS:
         name = PurePosixPath(name.name + (extension_for(content[:HEAD_BYTES]) or ""))

@@ -35,6 +35,7 @@ _PROBLEMS = {
     422: "The stream's name or the body is not valid.",
     429: "The queue is full, or there are too many streams.",
     503: "The service is stopping, and has not learned from these frames.",
+    507: "The change could not be saved, so it was not made.",
 }
 
 
@@ -56,7 +57,11 @@ def create_app(service: Service, token: str | None, min_confidence: float = 0) -
         """The service listens only once its model and its streams are loaded."""
         model, method = service.template.model, service.template.method_name
         return Ready(
-            ready=True, method=method, model=model.name, device=str(model.device), precision=model.precision
+            ready=True,
+            method=method,
+            model=model.name,
+            device=str(model.image.device),
+            precision=model.precision,
         )
 
     # The gate checks the token. This puts it in the OpenAPI page.
@@ -106,16 +111,16 @@ def _stream_routes(service: Service, metrics: Metrics, min_confidence: float) ->
     async def inspect_stream(name: Name) -> StreamStatus:
         return StreamStatus.of(name, service.ask(name, lambda stream: stream.record))
 
-    @routes.post("/freeze")
+    @routes.post("/freeze", responses=_problems(507))
     async def freeze(name: Name) -> StreamStatus:
         """Learn from the frames that wait for a full batch, and then from no more. It still labels."""
         return await change(name, lambda stream: stream.freeze(True))
 
-    @routes.post("/unfreeze")
+    @routes.post("/unfreeze", responses=_problems(507))
     async def unfreeze(name: Name) -> StreamStatus:
         return await change(name, lambda stream: stream.freeze(False))
 
-    @routes.post("/reset")
+    @routes.post("/reset", responses=_problems(507))
     async def reset(name: Name) -> StreamStatus:
         """Forget all that was learned, and start again as a new stream would."""
         return await change(name, Stream.reset)

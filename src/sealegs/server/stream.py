@@ -11,9 +11,11 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from sealegs.classifier import Classifier
+from sealegs.errors import brief
 from sealegs.inputs.encoded import Encoded
 from sealegs.model import workers
 from sealegs.result import Result
+from sealegs.server.limits import Refusal
 
 T = TypeVar("T")
 
@@ -82,24 +84,34 @@ class Stream:
         return self._thread.submit(job)
 
     def freeze(self, frozen: bool) -> Future[Record]:
-        def job() -> Record:
-            with self._change(save=True) as classifier:
-                if frozen:
-                    # Queued frames count in keel's labels, and `predict` would leave them out.
-                    classifier.step([], flush=True)
-                self.record = self.record.model_copy(update={"frozen": frozen})
-                return self.record
+        def change(classifier: Classifier) -> Record:
+            if frozen:
+                # Queued frames count in keel's labels, and `predict` would leave them out.
+                classifier.step([], flush=True)
+            return self.record.model_copy(update={"frozen": frozen})
 
-        return self._thread.submit(job)
+        return self._thread.submit(self._change_for_good, change)
 
     def reset(self) -> Future[Record]:
-        def job() -> Record:
-            with self._change(save=True) as classifier:
-                classifier.reset()
-                self.record = Record()
-                return self.record
+        def change(classifier: Classifier) -> Record:
+            classifier.reset()
+            return Record()
 
-        return self._thread.submit(job)
+        return self._thread.submit(self._change_for_good, change)
+
+    def _change_for_good(self, change: Callable[[Classifier], Record]) -> Record:
+        """The change is made to a copy, which takes over only once it is on disk."""
+        with self._change() as classifier:
+            record = change(changed := classifier.copy())
+            try:
+                changed.save(self._file, notes=record.model_dump(mode="json"))
+            except Exception as error:
+                self._on_failed_save(error)
+                raise Refusal(
+                    507, f"the stream is left as it was, since it cannot be saved: {brief(error)}"
+                ) from error
+            self._started, self.record, self._saved = changed, record, record
+            return record
 
     def snapshot(self) -> None:
         """Now if it is idle, or else once its step ends. It never waits behind the stream's requests."""
@@ -130,13 +142,13 @@ class Stream:
         return done
 
     @contextmanager
-    def _change(self, *, save: bool = False) -> Iterator[Classifier]:
+    def _change(self) -> Iterator[Classifier]:
         with self._changing:
             self._started = self._started or self._start()
             yield self._started
             # With many streams, the graphs kept for their next steps would add up to gigabytes.
             self._started.rest()
-            if save or self._snapshot_due:
+            if self._snapshot_due:
                 self._save()
 
     def _save(self) -> bool:

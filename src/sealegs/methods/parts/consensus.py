@@ -11,7 +11,7 @@ from torch.nn.functional import embedding_bag, normalize
 from sealegs.batch import Batch
 from sealegs.methods.parts.recent import twins
 from sealegs.methods.parts.whitening import Whitening
-from sealegs.model.linear import dot_products
+from sealegs.model.onednn import dot_products
 
 _NEIGHBOURS = 30
 _LINK_TO_NOTHING = 0.1

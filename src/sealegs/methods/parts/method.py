@@ -25,6 +25,10 @@ class Method(ABC, Generic[OptionsT]):
     """Above 1, it labels jointly: a row's label depends on the other rows of its batch. `predict` then
     gets this many rows at a time, and on a stream it also gets the queued frames."""
 
+    keeps_twin_classes: ClassVar[bool] = True
+    """Whether it is given classes with the same tokens as an earlier one, as published methods are on
+    ImageNet. If not, K leaves them out."""
+
     def __init__(self, model: Model, classes: Wordings, options: OptionsT, seed: int) -> None:
         self.model = model
         self.options = options

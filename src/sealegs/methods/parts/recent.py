@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from sealegs.batch import Batch
-from sealegs.model.linear import dot_products
+from sealegs.model.onednn import dot_products
 
 _TWIN_COSINE = 0.99
 
