@@ -101,7 +101,7 @@ class Default:
 
     def label(self, files, _):
         from sealegs import Cache
-        from sealegs.inputs.images import Images
+        from sealegs.inputs.source import Images
 
         with tempfile.TemporaryDirectory() as folder:
             images = Images(files)

@@ -16,7 +16,7 @@ from labelled import print_header, print_row
 from PIL import ExifTags, Image
 
 from sealegs import Classifier, Folder, read_classes
-from sealegs.inputs.decode import decode
+from sealegs.inputs.decoding import decode
 
 PHOTOS = 100
 SETS = {"eurosat": "eurosat", "caltech101": "caltech-101"}

@@ -9,12 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import pillow_heif
-import torch
-from labelled import print_header, print_row
+from labelled import embeddings_of, print_header, print_row
 from PIL import ExifTags, Image, ImageDraw
 
 from sealegs import load_model
-from sealegs.inputs.images import Images
 
 PHOTOS = 8
 _AVIF = {"quality": 100, "subsampling": "4:4:4"}
@@ -72,10 +70,8 @@ def main(data: Path) -> None:
     print_header("Form", "Least cosine")
     for name in photos[0]:
         pairs = [image for photo in photos for image in (photo[name][0], photo[name][1].convert("RGB"))]
-        found = torch.cat(
-            [rows.batch.embeddings for rows in Images(pairs).read(model, model.embedding_features)]
-        )
-        print_row(name, f"{(found[::2] * found[1::2]).sum(dim=1).min():.4f}")
+        found = embeddings_of(pairs, model)
+        print_row(name, f"{(found[::2] * found[1::2]).sum(axis=1).min():.4f}")
 
 
 if __name__ == "__main__":

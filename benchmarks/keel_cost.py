@@ -10,11 +10,9 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
-from labelled import EmbeddedSet, peak_gigabytes, print_header, print_row, read_stream
+from labelled import EmbeddedSet, embeddings_of, peak_gigabytes, print_header, print_row, read_stream
 
 from sealegs import Classifier, Embeddings, load_model
-from sealegs.inputs.images import Images
-from sealegs.inputs.rows import Rows
 from sealegs.model.clip import Model
 
 MORE_THAN_THE_MEMORY = 4200
@@ -49,7 +47,7 @@ def compare(data: Path, stream: EmbeddedSet, model: Model) -> None:
         seconds = Counter()
         for batch in batches:
             started = time.perf_counter()
-            encoded = Rows.join([*Images(batch).read(model, model.embedding_features)]).batch.embeddings
+            encoded = embeddings_of(batch, model.with_cache(None))
             encoding = time.perf_counter() - started
             for classifier in (plain, keel):
                 started = time.perf_counter()

@@ -9,6 +9,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 
+from sealegs.inputs.encoder import encode
+from sealegs.inputs.source import Images
+
 
 @dataclass(frozen=True)
 class EmbeddedSet:
@@ -37,6 +40,11 @@ def only_classes(whole: EmbeddedSet, kept: list[int]) -> EmbeddedSet:
     rows = np.isin(whole.labels, kept)
     labels = np.array([kept.index(label) for label in whole.labels[rows]])
     return EmbeddedSet(whole.model, [whole.classes[k] for k in kept], whole.embeddings[rows], labels)
+
+
+def embeddings_of(images, model) -> np.ndarray:
+    chunks = encode(Images(images), model, model.embedding_features)
+    return np.concatenate([chunk.batch.embeddings for chunk in chunks])
 
 
 def print_header(*cells: str) -> None:

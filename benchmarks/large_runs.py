@@ -24,10 +24,10 @@ from sealegs import Cache
 
 # Loading the model has a higher peak, which would hide any growth. Linux can forget it.
 MEASURING = """
-import pathlib, sys, sealegs.cli, sealegs.cli.delivery as delivery
-deliver = delivery.Delivery.deliver
+import pathlib, sys, sealegs, sealegs.cli
+start = sealegs.Tally.__init__
 forget = lambda: pathlib.Path("/proc/self/clear_refs").write_text("5")
-delivery.Delivery.deliver = lambda *given: forget() and deliver(*given)
+sealegs.Tally.__init__ = lambda *given: forget() and start(*given)
 status = sealegs.cli.main()
 print(pathlib.Path("/proc/self/status").read_text())
 sys.exit(status)
@@ -177,7 +177,7 @@ def embeddings(data: Path) -> None:
 
 def limits(_: Path) -> None:
     from sealegs import SealegsError, open_source, read_classes
-    from sealegs.inputs.decode import decode
+    from sealegs.inputs.decoding import decode
 
     def read_image(name: str) -> None:
         decode(next(open_source(name).items()).load())

@@ -21,7 +21,7 @@ def main(data: Path, batches: int = 40) -> None:
     stream = read_stream(data, "imagenet-nips17")
     photos = sorted((data / "images" / "caltech-101").rglob("*.jpg"))[::24][:100]
     stored = [Embeddings(batch) for batch in np.split(stream.embeddings, 10)]
-    classifier = Classifier(stream.classes, "scp", stream.model, device="cpu")
+    classifier = Classifier(stream.classes, "scp", stream.model, device="cpu", cache=False)
     print("| Batches | Peak memory | State file | Last batch |\n" + "|---" * 4 + "|")
     with tempfile.TemporaryDirectory() as folder:
         state = Path(folder) / "state.safetensors"

@@ -10,10 +10,9 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
-from labelled import print_header, print_row
+from labelled import embeddings_of, print_header, print_row
 
-from sealegs import Cache, Classifier, Embeddings, load_model
-from sealegs.inputs.images import Images
+from sealegs import Classifier, Embeddings, load_model
 
 FOLDERS = {
     "caltech101": "caltech-101/101_ObjectCategories",
@@ -27,12 +26,6 @@ FOLDERS = {
 SEEDS = {"zero-shot": 1, "keel": 1, "scp": 5}
 
 
-def encode(model, files):
-    images = Images(files)
-    images.cache = Cache()
-    return np.concatenate([rows.batch.embeddings for rows in images.read(model, model.embedding_features)])
-
-
 def measure(data: Path, backbone: str) -> None:
     fast, exact = (load_model(backbone, precision=precision) for precision in ("auto", "fp32"))
     all_scores = []
@@ -42,8 +35,8 @@ def measure(data: Path, backbone: str) -> None:
         table, files = table.filter([path.exists() for path in paths]), [p for p in paths if p.exists()]
         stored = table.schema.metadata[b"model"].decode() == backbone
         pair = (
-            np.stack(table["embedding"].to_numpy()) if stored else encode(exact, files),
-            encode(fast, files),
+            np.stack(table["embedding"].to_numpy()) if stored else embeddings_of(files, exact),
+            embeddings_of(files, fast),
         )
         classes = (data / "embeddings" / f"{name}.classes.txt").read_text().splitlines()
         labels = table["label"].to_numpy()

@@ -32,7 +32,7 @@ def model_folder(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def model(model_folder):
-    return load_model(model_folder, device="cpu")
+    return load_model(model_folder, device="cpu", cache=False)
 
 
 @pytest.fixture(scope="session")

@@ -6,8 +6,9 @@ import open_clip
 import torch
 from helpers import CLASSES, noise_image
 
-from sealegs.inputs.images import Images
-from sealegs.inputs.rows import Rows
+from sealegs.inputs.encoder import encode
+from sealegs.inputs.source import Images
+from sealegs.rows import Chunk
 
 IMAGES = [noise_image(seed) for seed in range(24)]
 BATCHES = [slice(start, start + 6) for start in range(0, len(IMAGES), 6)]
@@ -34,8 +35,8 @@ class PaddedPrompts:
 
 
 def features_of(classifier, images=IMAGES):
-    runs = Images(images).read(classifier.model, classifier.method.features())
-    return Rows.join(list(runs)).batch.tensors
+    chunks = encode(Images(images), classifier.model, classifier.features)
+    return Chunk.join(list(chunks)).batch.tensors
 
 
 def entropy_of(p):

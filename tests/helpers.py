@@ -45,6 +45,10 @@ def rows(text):
     return list(csv.DictReader(io.StringIO(text)))
 
 
+def ids(source):
+    return [item.id for item in source.items()]
+
+
 def vectors(count, seed=0):
     drawn = np.random.default_rng(seed).normal(size=(count, DIMENSIONS))
     return (drawn / np.linalg.norm(drawn, axis=1, keepdims=True)).astype(np.float32)

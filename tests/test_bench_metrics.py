@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from sealegs.bench import metrics
 from sealegs.bench.tables import Table, write_report
+from sealegs.scoring import metrics
 
 
 def test_the_class_mean_covers_the_classes_that_occur():

@@ -14,8 +14,8 @@ import pytest
 from helpers import CLASSES, NAMES, SEALEGS, noise_image, rows, saved
 from PIL import Image
 
-from sealegs import Cache, Classifier, Folder, SealegsError, open_source
-from sealegs.inputs import item
+from sealegs import Cache, Classifier, Folder, SealegsError, load_model, open_source
+from sealegs.inputs import source
 from sealegs.model import workers
 from sealegs.model.image import ImageEncoder
 
@@ -34,12 +34,12 @@ def encoded(monkeypatch):
 
 @pytest.fixture
 def settled(monkeypatch):
-    monkeypatch.setattr(item, "_SETTLED_NANOSECONDS", 0)
+    monkeypatch.setattr(source, "_SETTLED_NANOSECONDS", 0)
 
 
 def test_a_second_run_reads_no_file_and_gives_the_same_table(sealegs, encoded, settled, monkeypatch):
     first = sealegs(*CLASSIFY)
-    monkeypatch.setattr(item.Item, "load", None)
+    monkeypatch.setattr(source.Item, "load", None)
     second = sealegs(*CLASSIFY)
     other_classes = sealegs("classify", "photos", "--classes", "cat,dog")
     assert sum(encoded) == 12
@@ -52,8 +52,8 @@ def test_moved_and_copied_files_are_not_encoded_again(sealegs, photos, encoded):
     sealegs(*CLASSIFY)
     photos.rename("moved")
     shutil.make_archive("packed", "zip", "moved")
-    for source in ("moved", "packed.zip"):
-        sealegs("embed", source, "-o", "e.parquet")
+    for name in ("moved", "packed.zip"):
+        sealegs("embed", name, "-o", "e.parquet")
     assert sum(encoded) == 12
 
 
@@ -100,14 +100,41 @@ def test_a_damaged_cache_says_how_to_mend_it(sealegs):
     sealegs(*CLASSIFY)
 
 
-def test_the_library_keeps_images_embeddings_only_if_given_a_cache(model, photos, cache_folder):
-    classifier = Classifier(CLASSES, model=model)
-    plain = classifier.predict(Folder(photos))
-    assert not cache_folder.exists()
-    for reused in (0, 12):
-        result = classifier.predict(open_source(photos, cache=(cache := Cache())))
-        np.testing.assert_array_equal(result.probabilities, plain.probabilities)
-        assert cache.reused == reused
+def test_the_library_and_the_command_share_the_cache_of_files(sealegs, model, photos, encoded):
+    sealegs(*CLASSIFY)
+    classifier = Classifier(CLASSES, model=model.name, device="cpu")
+    for images in (sorted(photos.rglob("*.png")), Folder(photos), open_source(photos)):
+        classifier.predict(images)
+    assert sum(encoded) == 12
+
+
+def test_images_in_memory_are_not_kept(model):
+    Classifier(CLASSES, model=model, cache=True).step([noise_image(0), saved(noise_image(1))])
+    assert stored() == 0
+
+
+@pytest.mark.parametrize("choice", [False, True, "own", Path("own"), Cache("own")])
+@pytest.mark.parametrize("taker", ["classifier", "loaded classifier", "model", "shared model", "source"])
+def test_cache_means_the_same_everywhere(model, photos, monkeypatch, cache_folder, choice, taker):
+    monkeypatch.chdir(photos.parent)
+    Classifier(CLASSES, model=model).save("state")
+    classifier = {
+        "classifier": lambda: Classifier(CLASSES, model=model.name, cache=choice),
+        "loaded classifier": lambda: Classifier.load("state", cache=choice),
+        "model": lambda: Classifier(CLASSES, model=load_model(model.name, cache=choice)),
+        "shared model": lambda: Classifier(CLASSES, model=model, cache=choice),
+        "source": lambda: Classifier(CLASSES, model=model),
+    }[taker]()
+    classifier.clone().predict(open_source(photos, cache=choice if taker == "source" else None))
+    assert (stored(), stored("own")) == {False: (0, 0), True: (12, 0)}.get(choice, (0, 12))
+    assert cache_folder.exists() == (choice is True)
+
+
+def test_a_default_cache_that_cannot_be_made_costs_only_time(model, photos, monkeypatch):
+    monkeypatch.setenv("SEALEGS_CACHE", str(photos / "00.png" / "cache"))
+    with pytest.warns(UserWarning, match="going on with no cache") as caught:
+        assert not any(Classifier(CLASSES, model=model.name).predict(Folder(photos)).errors)
+    assert len(caught) == 1
 
 
 @pytest.mark.parametrize("mode", [[], ["--online"], ["--method", "zero-shot"]])
@@ -134,13 +161,13 @@ def long_run(sealegs, photos, model):
     return [*SEALEGS, *CLASSIFY, "--model", model.name, "--device", "cpu"]
 
 
-def stored():
-    return sum(images for *_, images in Cache().contents())
+def stored(folder=None):
+    return sum(images for *_, images in Cache(folder).contents())
 
 
 def test_after_sigkill_two_runs_share_the_cache_and_leave_no_litter(sealegs, long_run, tmp_path):
     slowly = (
-        "import sys, time, sealegs.cli, sealegs.inputs.item as i; load = i.Item.load\n"
+        "import sys, time, sealegs.cli, sealegs.inputs.source as i; load = i.Item.load\n"
         "i.Item.load = lambda item: time.sleep(0.05) or load(item)\n"
         "sys.exit(sealegs.cli.main())"
     )
@@ -171,7 +198,7 @@ def test_after_sigkill_two_runs_share_the_cache_and_leave_no_litter(sealegs, lon
 def test_a_full_disk_is_named_and_loses_nothing(
     sealegs, long_run, tmp_path, monkeypatch, room, more, message
 ):
-    monkeypatch.setattr("sealegs.inputs.cache._SECONDS_BETWEEN_COMMITS", 0)
+    monkeypatch.setattr("sealegs.inputs.feature_store._SECONDS_BETWEEN_COMMITS", 0)
     Path("kept.csv").write_text("old")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
@@ -226,7 +253,7 @@ def test_a_version_1_cache_is_kept_but_for_what_its_decoder_got_wrong(sealegs, p
     edit_cache("UPDATE features SET content = substr(content, 1, 64)")
     edit_cache("UPDATE stamps SET digest = substr(digest, 1, 16)")
     edit_cache(
-        "INSERT INTO features SELECT kind, ?, layout, content FROM features LIMIT 1", item.digest(lost)
+        "INSERT INTO features SELECT kind, ?, layout, content FROM features LIMIT 1", source.digest(lost)
     )
     edit_cache("UPDATE features SET content = zeroblob(64) WHERE rowid = 2")
     encoded.clear()
@@ -236,8 +263,10 @@ def test_a_version_1_cache_is_kept_but_for_what_its_decoder_got_wrong(sealegs, p
 
 @pytest.mark.parametrize("emptied", [lambda: Cache().clear(), lambda: shutil.rmtree(Cache().folder)])
 def test_a_run_outlives_the_emptying_of_its_cache(sealegs, monkeypatch, emptied):
-    monkeypatch.setattr("sealegs.inputs.cache._SECONDS_BETWEEN_COMMITS", 0)
-    clean, load = sealegs(*CLASSIFY, "--no-cache").out, item.Item.load
-    monkeypatch.setattr(item.Item, "load", lambda one: (one.path == "b/c/02.png" and emptied()) or load(one))
+    monkeypatch.setattr("sealegs.inputs.feature_store._SECONDS_BETWEEN_COMMITS", 0)
+    clean, load = sealegs(*CLASSIFY, "--no-cache").out, source.Item.load
+    monkeypatch.setattr(
+        source.Item, "load", lambda one: (one.path == "b/c/02.png" and emptied()) or load(one)
+    )
     assert sealegs(*CLASSIFY).out == clean
     assert 4 <= stored() < 12

@@ -1,11 +1,13 @@
 import os
+import re
 import subprocess
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from helpers import CLASSES, NAMES, SEALEGS, noise_image, rows
 
-from sealegs import Classifier, Folder
+from sealegs import Classifier, Folder, demo
 from sealegs.methods.scp import SCPOptions
 
 SMALL_BATCHES = ["--set", "batch_size=5"]
@@ -14,7 +16,7 @@ SCP = ["--method", "scp", "--set", "alpha=9"]
 
 def assert_table_equals(text, result):
     assert [list(row.values()) for row in rows(text)] == [
-        [path, label, f"{confidence:.4f}", zero_shot, ""]
+        [path, label, f"{confidence:.4f}", zero_shot, "", "labelled"]
         for path, label, confidence, zero_shot in zip(
             result.paths, result.labels, result.confidences, result.zero_shot_labels, strict=True
         )
@@ -23,7 +25,7 @@ def assert_table_equals(text, result):
 
 def test_classify_is_fit_predict(sealegs, model, photos):
     output = sealegs("classify", "photos", "--classes", NAMES, *SCP, *SMALL_BATCHES, "--seed", 4).out
-    assert output.splitlines()[0] == "path,label,confidence,zero_shot_label,error"
+    assert output.splitlines()[0] == "path,label,confidence,zero_shot_label,error,status"
     classifier = Classifier(CLASSES, "scp", model, batch_size=5, alpha=9, seed=4)
     assert_table_equals(output, classifier.fit_predict(Folder(photos)))
 
@@ -233,8 +235,13 @@ def test_help_does_not_import_torch(command):
     assert "torch" not in imported
 
 
-def test_the_demo_scores_the_packaged_sample(sealegs, tmp_path):
-    output = sealegs("demo").out
-    assert "Did it help?" in (tmp_path / "sealegs-demo.html").read_text()
-    assert "Fashion-MNIST" in output
-    assert output.count("of 300)") == 3
+def test_the_demo_scores_the_packaged_sample(sealegs, model, tmp_path):
+    output, (images, truth) = sealegs("demo").out, demo.load_sample()
+    contenders = [("zero-shot", {"templates": 1}), ("zero-shot", {}), ("keel", {})]
+    results = [
+        Classifier(demo.CLASSES, name, model, **options).fit_predict(images) for name, options in contenders
+    ]
+    right = [int(np.equal(result.labels, truth).sum()) for result in results]
+    assert [*map(int, re.findall(r"\((\d+) of 300\)", output))] == right
+    assert len(set(right)) > 1
+    assert f"<td>keel<td>{right[2] / 3:.1f}%" in (tmp_path / "sealegs-demo.html").read_text()

@@ -10,7 +10,7 @@ from helpers import noise_image, saved
 from PIL import Image
 
 from sealegs import SealegsError
-from sealegs.inputs.decode import decode
+from sealegs.inputs.decoding import decode
 
 COLOUR = np.asarray(noise_image(0, (80, 64)))
 GREY = COLOUR[:, :, 1]

@@ -12,13 +12,13 @@ from pathlib import Path
 
 import pytest
 
-from sealegs.bench import demo
+from sealegs import demo
 from sealegs.cli import run
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page.read_text() for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
 # What needs a benchmark set or a cluster, and what CI does to get this far.
-NOT_RUN = re.compile(r"\bDATA\b|--data |--ray-address|^(ray|export|make|source|pip install) ")
+NOT_RUN = re.compile(r"\bDATA\b|--data |--ray-address|^(ray|export|python3 -m venv|make|source|pip install) ")
 
 
 def examples(page):
@@ -67,7 +67,9 @@ def test_the_examples_run(page):
     with ExitStack() as background:
         for language, code in examples(page):
             code = code.replace("8000", port)
-            if language == "python":
+            if language == "python" and "ray_cluster" in code:
+                subprocess.run([sys.executable, "-c", code], check=True)
+            elif language == "python":
                 exec(code, names)
             elif (words := shlex.split(code, comments=True))[:2] == ["sealegs", "serve"]:
                 server = background.enter_context(subprocess.Popen(words, stderr=subprocess.PIPE, text=True))

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from PIL import ExifTags, Image, ImageOps
 
 from sealegs import Classifier
-from sealegs.inputs.decode import decode
+from sealegs.inputs.decoding import decode
 
 
 @pytest.fixture(scope="module")

@@ -8,9 +8,9 @@ import torch
 from helpers import CLASSES, DIMENSIONS, embeddings, vectors
 
 from sealegs import Batch, Classifier, Embeddings
-from sealegs.methods.parts.recent import RecentImages
-from sealegs.methods.parts.runs import along_runs, chances_to_stay, messages
-from sealegs.methods.parts.temperature import calibrating_temperature
+from sealegs.methods.keel.consensus import calibrating_temperature
+from sealegs.methods.keel.memory import RecentImages
+from sealegs.methods.keel.sequence import along_sequence, chances_to_stay, messages
 
 K = len(CLASSES)
 
@@ -86,12 +86,18 @@ def test_it_follows_its_formula_for_remembered_and_new_images(model):
     np.testing.assert_allclose(result.probabilities, expected, atol=1e-3)
 
 
-@pytest.mark.parametrize("images", [0, 1])
-def test_with_nothing_to_compare_it_stays_by_zero_shot(model, images):
+@pytest.mark.parametrize(("images", "most"), [(0, 1e-6), (1, 0.01)])
+def test_with_nothing_to_compare_it_stays_by_zero_shot(model, images, most):
     keel, plain = (Classifier(CLASSES, name, model) for name in ("keel", "zero-shot"))
-    probe = embeddings(1)
+    probes = embeddings(200, seed=1)
+
+    def gap():
+        return np.abs(keel.predict(probes).probabilities - plain.predict(probes).probabilities).max()
+
     keel.fit(embeddings(images))
-    assert keel.predict(probe).labels == plain.predict(probe).labels
+    assert gap() < most
+    keel.fit(embeddings(100))
+    assert gap() > 0.1
 
 
 def test_copies_of_an_image_change_nothing(model):
@@ -174,6 +180,8 @@ def test_sequence_steadies_runs_and_leaves_a_read_stream_as_it_is(model):
 def test_frames_that_are_all_alike_borrow_only_if_one_class_leads():
     likeness = 8 + torch.randn(60, 60, generator=torch.Generator().manual_seed(0))
     mixed = 3 * torch.eye(20).repeat(3, 1)
-    assert torch.equal(along_runs(mixed, likeness), mixed)
+    assert torch.equal(along_sequence(mixed, likeness), mixed)
     one_run = mixed + torch.eye(20)[0] * 2.5
-    assert along_runs(one_run, likeness).argmax(dim=1).tolist() == [0] * 60 != one_run.argmax(dim=1).tolist()
+    assert (
+        along_sequence(one_run, likeness).argmax(dim=1).tolist() == [0] * 60 != one_run.argmax(dim=1).tolist()
+    )

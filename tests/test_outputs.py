@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sealegs import Classifier, ClassSpec, Folder
+from sealegs.atomic import folder_names
 from sealegs.methods.keel import Keel
-from sealegs.outputs.tree import folder_names
 
 CLASSIFY = ["classify", "photos", "--classes", NAMES]
 
@@ -25,7 +25,7 @@ def test_every_format_holds_the_same_table(sealegs, photos):
     assert lines == pq.read_table("t.PARQUET").to_pylist()
     as_cells = [{k: f"{v:.4f}" if isinstance(v, float) else v or "" for k, v in row.items()} for row in lines]
     assert as_cells == rows(Path("t.csv").read_text())
-    assert [name for name, value in lines[-1].items() if value is not None] == ["path", "error"]
+    assert [name for name, value in lines[-1].items() if value is not None] == ["path", "error", "status"]
 
 
 def test_top_k_ranks_the_probabilities(sealegs, model, photos):
@@ -41,12 +41,15 @@ def test_labels_are_withheld_for_a_background_class_or_a_low_confidence(sealegs)
     plain = rows(sealegs(*CLASSIFY).out)
     least = sorted(float(row["confidence"]) for row in plain)[5] + 5e-5
     unsure = sealegs(*CLASSIFY, "--min-confidence", least)
-    assert rows(unsure.out) == [{**r, "label": ""} if float(r["confidence"]) < least else r for r in plain]
+    assert rows(unsure.out) == [
+        {**r, "label": "", "status": "unsure"} if float(r["confidence"]) < least else r for r in plain
+    ]
     assert "6  (confidence under" in unsure.err
     common = plain[0]["label"]
     others = ",".join(name for name in CLASSES if name != common)
     table = rows(sealegs("classify", "photos", "--classes", others, "--background", common).out)
     assert [row["label"] for row in table] == ["" if r["label"] == common else r["label"] for r in plain]
+    assert [row["status"] for row in table] == ["none" if r["label"] == common else "labelled" for r in plain]
 
 
 def test_a_class_file_brings_its_wordings(sealegs, model, photos):
@@ -120,7 +123,7 @@ def test_a_file_that_changed_after_encoding_is_left_out(sealegs, photos, monkeyp
 
     fit = Keel.fit
     monkeypatch.setattr(Keel, "fit", meddling)
-    monkeypatch.setattr("sealegs.inputs.item._SETTLED_NANOSECONDS", settled)
+    monkeypatch.setattr("sealegs.inputs.source._SETTLED_NANOSECONDS", settled)
     summary = sealegs(*CLASSIFY, flag, "sorted", "--report", "r.html", *cache).err
     assert "left 2 of the labelled images out of sorted, such as 00.png: it has changed" in summary
     assert {path.name for path in Path("sorted").glob("*/*")} == {

@@ -16,7 +16,7 @@ from helpers import CLASSES, NAMES, SEALEGS, noise_image
 
 from sealegs import Classifier, load_model
 from sealegs.cluster.jobs import Setup
-from sealegs.inputs import item
+from sealegs.inputs import source
 
 CLASSIFY = ["classify", "photos", "--classes", NAMES]
 
@@ -79,10 +79,10 @@ def test_a_lack_of_rights_to_link_is_found_before_any_work(sealegs, monkeypatch,
 
 
 def test_on_windows_a_files_times_do_not_stand_for_its_bytes(photos, monkeypatch):
-    monkeypatch.setattr(item, "_SETTLED_NANOSECONDS", 0)
-    assert item.file_stamp(photos / "00.png")
+    monkeypatch.setattr(source, "_SETTLED_NANOSECONDS", 0)
+    assert source.file_stamp(photos / "00.png")
     monkeypatch.setattr(sys, "platform", "win32")
-    assert item.file_stamp(photos / "00.png") is None
+    assert source.file_stamp(photos / "00.png") is None
 
 
 @pytest.mark.parametrize("module", ["typer", "torch"])

@@ -10,8 +10,8 @@ from helpers import CLASSES, NAMES, noise_image, write_tiny_model
 from torch.nn.functional import normalize
 
 from sealegs import Classifier, load_model
-from sealegs.bench.demo import load_sample
-from sealegs.model import batching, int8_vit, onednn
+from sealegs.demo import load_sample
+from sealegs.model import int8_vit, onednn, workers
 from sealegs.model.tiny import tiny_network, tiny_settings
 
 VIT = {"layers": 3, "width": 64, "patch_size": 8}
@@ -124,13 +124,13 @@ def test_a_batch_that_does_not_fit_is_halved():
             raise torch.OutOfMemoryError
         return 2 * crops
 
-    assert batching._fitting(encode, torch.arange(9), torch.device("cpu")).tolist() == list(range(0, 18, 2))
+    assert workers._fitting(encode, torch.arange(9), torch.device("cpu")).tolist() == list(range(0, 18, 2))
 
 
 @pytest.mark.parametrize(("gigabytes", "crops"), [(80, 128), (4, 64), (0.01, 1)])
 def test_a_batch_fits_the_free_memory_of_the_card(model, monkeypatch, gigabytes, crops):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (gigabytes * 1e9, 0))
-    assert batching.crops_at_a_time(model.network.visual, (224, 224), torch.device("cuda")) == crops
+    assert workers.crops_at_a_time(model.network.visual, (224, 224), torch.device("cuda")) == crops
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
@@ -162,7 +162,7 @@ def test_small_pairs_fit_in_16_bits():
 @int8
 def test_the_two_kinds_of_int8_have_their_own_cache_entries(sealegs, monkeypatch):
     for full in (False, True):
-        monkeypatch.setattr("sealegs.model.precision.has_full_int8", lambda full=full: full)
+        monkeypatch.setattr("sealegs.model.image.has_full_int8", lambda full=full: full)
         assert "cache" not in sealegs("embed", "photos", "-o", "e.parquet", "--precision", "int8").err
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from prompt_speed import encode_padded
 
 from sealegs import Classifier, SealegsError, load_model
-from sealegs.model import packing
+from sealegs.model import prompt_encoder
 
 # "!" is token 0, which is also the padding.
 NAMES = [
@@ -66,13 +66,15 @@ def test_equals_encode_text_on_each_causal_layout(tower, tmp_path):
 @pytest.mark.parametrize("few_lengths", [False, True])
 @pytest.mark.parametrize("graph_bytes", [0, 100_000, 2**30])
 def test_chunks_give_the_same_kept_or_run_again_padded_or_not(model, monkeypatch, graph_bytes, few_lengths):
-    monkeypatch.setattr(model.text.prompt_encoder(), "layout", packing.Layout(8, graph_bytes, few_lengths))
+    monkeypatch.setattr(
+        model.text.prompt_encoder(), "packing", prompt_encoder.Packing(8, graph_bytes, few_lengths)
+    )
     assert_equals_encode_text(model, NAMES)
 
 
 def test_the_graph_stays_within_its_budget(model, monkeypatch):
     def bytes_kept(budget):
-        monkeypatch.setattr(encoder, "layout", packing.Layout(512, budget, few_lengths=False))
+        monkeypatch.setattr(encoder, "packing", prompt_encoder.Packing(512, budget, few_lengths=False))
         storages = {}
 
         def keep(tensor):
@@ -90,7 +92,7 @@ def test_the_graph_stays_within_its_budget(model, monkeypatch):
 
 
 def test_on_cuda_imagenet_is_one_chunk_of_few_lengths(model, monkeypatch):
-    monkeypatch.setattr(encoder := model.text.prompt_encoder(), "layout", packing.CUDA_LAYOUT)
+    monkeypatch.setattr(encoder := model.text.prompt_encoder(), "packing", prompt_encoder.CUDA_PACKING)
     prompts = [model.text.tokenize(f"a photo of a {name}.") for name in open_clip.IMAGENET_CLASSNAMES]
     [chunk] = encoder.pack(prompts).chunks
     assert len(chunk.groups) == 3
@@ -104,8 +106,8 @@ def test_any_texts_embed_as_encode_text_does(model, texts):
 
 
 def test_packing_holds_no_padding_and_the_prefix_once():
-    packed = packing.pack(
-        [(9, 1, 2, 3, 8), (9, 1, 4, 8), (9, 1, 2, 3, 8)], torch.device("cpu"), packing.CPU_LAYOUT
+    packed = prompt_encoder.pack(
+        [(9, 1, 2, 3, 8), (9, 1, 4, 8), (9, 1, 2, 3, 8)], torch.device("cpu"), prompt_encoder.CPU_PACKING
     )
     [chunk] = packed.chunks
     assert packed.prefix.tokens.tolist() == [9, 1]

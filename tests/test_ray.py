@@ -11,12 +11,12 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 import torch
-from helpers import NAMES, SEALEGS, noise_image
+from helpers import NAMES, SEALEGS, ids, noise_image
 
 from sealegs import SealegsError, open_source
-from sealegs.cluster.runs import Cluster
+from sealegs.cluster import Cluster
+from sealegs.cluster.jobs import pieces, shards_of
 from sealegs.cluster.session import Session, Workers
-from sealegs.cluster.shards import pieces, shards_of
 
 # keel, but the first worker to reach each stage notes who it is and what listens, and is killed.
 MORTAL = """
@@ -120,22 +120,24 @@ def test_shards_hold_every_item_in_order(sealegs, archives):
     for names in (archives, ["photos"], ["two.zip"]):
         source = open_source(*names)
         shards = [shard for piece in pieces(source, 2) for shard in shards_of(Path.cwd(), piece)]
-        assert [item.path for shard in shards for item in shard.items] == list(source.paths())
+        assert [item.path for shard in shards for item in shard.items] == ids(source)
 
 
 @pytest.mark.parametrize("lacking", ["photos/b", "two.zip"])
 def test_a_worker_that_lacks_one_of_the_mounts_stops_the_run(sealegs, model, archives, lacking):
     class WithoutIt(Session):
-        def run(self, jobs, worker, _, split):
-            jobs = list(jobs)
+        def map(self, job, tasks, _, split):
+            tasks = list(tasks)
             moved = Path(lacking).rename("unmounted")
-            results = [worker()(shard) for job in jobs for shard in (split(job) if split else [job])]
+            results = [job()(shard) for task in tasks for shard in (split(task) if split else [task])]
             moved.rename(lacking)
             return results
 
-    cluster = Cluster(WithoutIt([torch.get_num_threads()], [0]), model, "cpu", "auto", False, 1)
+    cluster = Cluster(
+        WithoutIt([torch.get_num_threads()], [0]), Workers(1, torch.get_num_threads(), 0), "cpu"
+    )
     with pytest.raises(SealegsError, match=f"cannot see {lacking}"):
-        list(cluster.encode(open_source("photos/a", lacking), lambda model: model.embedding_features))
+        list(cluster.embed(open_source("photos/a", lacking), model, None))
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from labelled import only_classes, read_stream
 from peers import compare as compare_with_peers
 from released_code import compare
 
-from sealegs import Classifier, EmbeddingFile, Embeddings
+from sealegs import Classifier, EmbeddingFile, Embeddings, demo, load_model, score
 from sealegs.bench.runner import Runner
 
 
@@ -34,6 +34,24 @@ def test_image_files_are_labelled_as_their_reference_embeddings_are(data, reques
     stored = classifier.predict(EmbeddingFile(data / "embeddings" / f"{name}.parquet"))
     from_files = classifier.predict(data / "images" / folder / path for path in stored.paths[::100])
     np.testing.assert_allclose(from_files.probabilities, stored.probabilities[::100], atol=1e-3)
+
+
+@pytest.mark.parametrize("call", ["fit_predict", "step"])
+def test_keel_gains_on_real_data(data, vit, call):
+    gains = []
+    for name in ("eurosat", "dtd-small", "pacs-sketch", "trashnet"):
+        stream = read_stream(data, name)
+        result = getattr(Classifier(stream.classes, model=vit), call)(images := Embeddings(stream.embeddings))
+        gains.append(score(result, images, [stream.classes[k] for k in stream.labels]).gain)
+    assert all(gain.low > 0 for gain in gains)
+    assert np.mean([gain.value for gain in gains]) > 5
+
+
+def test_keel_gains_on_the_demos_sample(vit):
+    images, truth = demo.load_sample()
+    found = score(Classifier(demo.CLASSES, model=load_model(vit.network)).fit_predict(images), images, truth)
+    assert found.zero_shot.value > 60
+    assert found.gain.value > 2
 
 
 def test_two_classes_do_not_collapse_into_one(data, vit):

@@ -10,11 +10,9 @@ import numpy as np
 import pytest
 from helpers import CLASSES, noise_image, rows
 
-from sealegs import Embeddings, Result
+from sealegs import Embeddings, Result, Tally, write_report
 from sealegs.inputs.classes import as_classes
-from sealegs.outputs.report import Report
-from sealegs.outputs.summary import ReadSummary
-from sealegs.outputs.tally import Tally
+from sealegs.rows import Row
 
 MARKUP = "<img src=x onerror=alert(1)>"
 # The report allows no script, so a page around it looks in.
@@ -98,13 +96,15 @@ def test_embeddings_get_a_report_with_names_for_pictures(sealegs):
 
 def test_the_page_does_not_grow_with_the_rows_or_the_classes(tmp_path):
     count, random = 200_000, np.random.default_rng(0)
-    names = np.array([f"class {number}" for number in range(3000)])
-    labels, zero_shot = (random.choice(names, count).tolist() for _ in range(2))
-    errors = [None, "bad"] * (count // 2)
-    result = Result(["x"] * count, labels, np.zeros(count), random.random((count, 1)), zero_shot, errors)
-    files, tally = ReadSummary(source := Embeddings(np.ones((count, 1)))), Tally(as_classes(names.tolist()))
-    [*map(tally.add, files.counting([result]))]
-    Report("many", "keel", source, files, tally, None).write(tmp_path / "r.html", lambda *_: None)
+    classes, tally = as_classes([f"class {number}" for number in range(3000)]), Tally()
+    for _ in range(count // 1000):
+        probabilities, zero_shot = np.zeros((1000, 3000), np.float32), random.integers(3000, size=1000)
+        probabilities[range(1000), random.integers(3000, size=1000)] = random.random(1000)
+        zero_shot[1::2] = -1
+        tally.add(
+            Result([Row("x"), Row("x", "bad")] * 500, probabilities, zero_shot, classes, "keel", "tiny")
+        )
+    write_report(tally, Embeddings(np.ones((count, 1))), tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text()
     assert page.count("<figure") <= 2000 + 160
     assert len(page) < 600_000

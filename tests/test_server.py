@@ -15,8 +15,8 @@ from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
 from sealegs import Classifier, SealegsError
-from sealegs.inputs.item import Item
-from sealegs.outputs.table import table_rows
+from sealegs.inputs.source import Item
+from sealegs.outputs.table import records
 from sealegs.server.app import create_app
 from sealegs.server.limits import Limits
 from sealegs.server.service import Service
@@ -47,7 +47,7 @@ def post(client, name, frames, **keywords):
 
 
 def same_rows(reply, result):
-    expected = [{**row, "path": "x.png"} for row in table_rows(result)]
+    expected = [{**row, "path": "x.png"} for row in records(result)]
     assert reply.json() == [pytest.approx(row, abs=2e-4) for row in expected]
 
 
@@ -102,7 +102,9 @@ def test_frames_are_learned_in_their_order_of_arrival_though_later_ones_are_enco
     with SlowStart(
         Classifier(CLASSES, model=model, **SCP), StateFolder(tmp_path), Limits(), 99, print
     ) as service:
-        jobs = [service.label("a", [Item(name, f) for f in frames]) for name, frames in parts.items()]
+        jobs = [
+            service.label("a", [Item.of_bytes(name, f) for f in frames]) for name, frames in parts.items()
+        ]
         for job, frames in zip(jobs, parts.values(), strict=True):
             assert job.result().probabilities == pytest.approx(twin.step(frames).probabilities, abs=1e-4)
 
@@ -118,7 +120,11 @@ def test_a_backlog_delays_no_snapshot_and_is_refused_unlearned_at_a_shutdown(mod
     with Stuck(
         Classifier(CLASSES, model=model), folder := StateFolder(tmp_path), Limits(), 0.01, print
     ) as service:
-        jobs = [service.label(name, [Item(kind, FRAMES[0])]) for kind in ("quick", "stuck") for name in "ab"]
+        jobs = [
+            service.label(name, [Item.of_bytes(kind, FRAMES[0])])
+            for kind in ("quick", "stuck")
+            for name in "ab"
+        ]
         for _ in range(3000):
             if all_saved := all(folder.file_for(name).exists() for name in "ab"):
                 break

@@ -8,12 +8,12 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import CLASSES, NAMES, noise_image, rows, saved
+from helpers import CLASSES, NAMES, ids, noise_image, rows, saved
 from hypothesis import given
 from hypothesis import strategies as st
 
 from sealegs import Classifier, Folder, SealegsError, open_source
-from sealegs.inputs.path_list import read_paths
+from sealegs.inputs.loose_files import read_paths
 
 PNG = saved(noise_image(0))
 
@@ -153,7 +153,7 @@ def test_what_find_lists_in_hidden_folders_is_skipped(tmp_path, root):
     names = ["", "/x.png", "/@eaDir/x.png/thumb.jpg", "/.Trash/old.jpg"]
     (tmp_path / root).mkdir(exist_ok=True)
     (tmp_path / "l.txt").write_text("".join(f"{root}{name}\0" for name in names))
-    assert [*open_source(tmp_path / "l.txt").paths()] == [Path(root, "x.png").as_posix()]
+    assert ids(open_source(tmp_path / "l.txt")) == [Path(root, "x.png").as_posix()]
 
 
 def test_a_stretch_of_zeros_in_a_tar_is_not_passed_over(classifier, tmp_path):
@@ -229,7 +229,7 @@ def test_a_damaged_tar_keeps_its_first_rows_and_says_so(classifier, tmp_path, fi
 def test_joined_tars_are_read_to_the_end(tmp_path):
     one = write_tar(tmp_path / "1.tar", {"x.png": PNG}).read_bytes()
     (tmp_path / "both.tar").write_bytes(one * 2)
-    assert [*open_source(tmp_path / "both.tar").paths()] == ["x.png", "x (2).png"]
+    assert ids(open_source(tmp_path / "both.tar")) == ["x.png", "x (2).png"]
 
 
 @pytest.mark.parametrize("name", ["p.zip", "p.tar.gz", "p.parquet"])
@@ -256,9 +256,9 @@ def test_any_damage_gives_rows_or_a_message(classifier, tmp_path_factory, name, 
 def test_a_zip_name_in_utf8_needs_no_flag(tmp_path):
     path = write_zip(tmp_path / "p.zip", {"cafXX.png": PNG})
     path.write_bytes(path.read_bytes().replace(b"cafXX", "café".encode()))
-    assert [*open_source(path).paths()] == ["café.png"]
+    assert ids(open_source(path)) == ["café.png"]
     path.write_bytes(path.read_bytes().replace("café".encode(), "caféé".encode("cp437")))
-    assert [*open_source(path).paths()] == ["caféé.png"]
+    assert ids(open_source(path)) == ["caféé.png"]
 
 
 def test_a_parquet_file_with_several_image_columns_asks_for_one(classifier, tmp_path):
@@ -352,4 +352,4 @@ def test_each_image_in_a_parquet_file_has_a_row_and_a_path_of_its_own(classifier
 
 def test_a_list_as_powershell_writes_it(photos):
     (photos / "list.txt").write_bytes("00.png\r\né.png\r\n".encode("utf-16"))
-    assert [*open_source(photos / "list.txt").paths()] == ["00.png", "é.png"]
+    assert ids(open_source(photos / "list.txt")) == ["00.png", "é.png"]

@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 
 from sealegs import Classifier, EmbeddingFile, SealegsError
-from sealegs.bench.demo import load_sample
+from sealegs.bench import revisions
 from sealegs.bench.records import Outcome, Record, read_json
+from sealegs.demo import load_sample
 
 STORED = Path(__file__).parent / "stored"
 NEXT_IMAGE = json.loads((STORED / "methods-v1" / "next-image.json").read_text())
@@ -38,6 +39,7 @@ def test_a_version_1_run_opens_finished_and_unfinished(vit):
     (path,) = (STORED / "runs-v1").glob("*.json")
     record, halfway = read_json(path, Record), read_json(path.with_suffix(".unfinished"), Outcome)
     assert record.protocol.key() == path.stem
+    assert revisions.digest_of_methods() == revisions.CHECKED_SOURCE, "see the comment in bench/revisions.py"
     assert (record.scores.images, record.classes) == (6, ["top", "trouser"])
     assert halfway.confidences == record.outcome.confidences[:3]
     assert Classifier.load(path.with_suffix(".3.safetensors"), vit).options.batch_size == 3

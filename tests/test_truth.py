@@ -3,13 +3,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import CLASSES, NAMES, noise_image, rows
+from helpers import CLASSES, NAMES, ids, noise_image, rows
 
-from sealegs import ClassSpec, Folder, Result, SealegsError, open_source
-from sealegs.bench.metrics import accuracy_interval
-from sealegs.bench.truth import judge, read_truth
+from sealegs import ClassSpec, Folder, Result, SealegsError, open_source, read_truth, score
 from sealegs.inputs.classes import as_classes
-from sealegs.outputs.tally import Tally
+from sealegs.rows import Row
+from sealegs.scoring.metrics import accuracy_interval
 
 SPECS = as_classes([*CLASSES, ClassSpec("other", background=True)])
 CLASSIFY = ["classify", "photos", "--classes", NAMES]
@@ -20,19 +19,30 @@ def test_wilsons_interval_on_a_published_case():
     assert accuracy_interval(np.arange(263) < 81) == pytest.approx((25.53, 36.62), abs=0.01)
 
 
-def test_a_verdict_worked_by_hand():
-    labels, zero_shot = ["forest", "river", "river", None, None], ["river", "river", "river", "forest", None]
-    probabilities = np.array([[0.9], [0.4], [0.8], [0.7], [0]], np.float32)
-    tally = Tally(SPECS, min_confidence=0.5)
-    tally.add(Result([None] * 5, labels, np.zeros(5, int), probabilities, zero_shot, [None] * 4 + ["bad"]))
-    verdict = judge({0: 0, 1: 0, 2: 1, 3: tally.background, 4: 0}, tally, "keel")
-    assert (verdict.images, verdict.zero_shot.value, verdict.adapted.value) == (4, 25, 75)
-    assert verdict.gain.low < 0 < verdict.gain.value == 50
-    assert verdict.kept == (2, 100)
-    assert verdict.matrix(9)[:2] == (["forest", "river", "(background)"], [[1, 1, 0], [0, 1, 0], [0, 0, 1]])
-    assert verdict.matrix(2)[0] == ["forest", "river"]
-    assert "no clear difference" in verdict.conclusion()
-    assert judge({4: 0}, tally, "keel") is None
+def test_a_score_worked_by_hand():
+    probabilities = np.diag(np.float32([0.9, 0.4, 0, 0, 0.7]))[[0, 1, 1, 4, 2]] * np.float32(
+        [[1], [1], [2], [1], [0]]
+    )
+    rows = [*[Row(None)] * 4, Row(None, "bad")]
+    result = Result(rows, probabilities, np.array([1, 1, 1, 0, -1]), SPECS, "keel", "tiny").withhold_below(
+        0.5
+    )
+    assert result.statuses == ["labelled", "unsure", "labelled", "none", "failed"]
+    found = score(result, range(5), ["forest", "Forest", "river", None, "forest"])
+    assert (found.images, found.zero_shot.value, found.adapted.value) == (4, 25, 75)
+    assert found.gain.low < 0 < found.gain.value == 50
+    assert found.kept == (2, 100)
+    assert found.matrix(9)[:2] == (["forest", "river", "(background)"], [[1, 1, 0], [0, 1, 0], [0, 0, 1]])
+    assert found.matrix(2)[0] == ["forest", "river"]
+    assert "no clear difference" in str(found)
+    for truth, cause in [
+        ({4: "forest"}, "could be read"),
+        ({5: "river"}, "from 0 to 4"),
+        (["river"], "1 true label"),
+        ({0: 1}, "not one of"),
+    ]:
+        with pytest.raises(SealegsError, match=cause):
+            score(result, range(5), truth)
 
 
 @pytest.mark.parametrize(
@@ -48,9 +58,9 @@ def test_a_csv_as_people_write_it(photos, tmp_path, content):
     source = Folder(photos)
     truth = read_truth(tmp_path / "t.csv", source, SPECS)
     assert {source.files[row]: code for row, code in truth.items()} == {
-        "00.png": 1,
-        "a/01.png": 2,
-        "b/c/02.png": 4,
+        "00.png": "river",
+        "a/01.png": "annual crop land",
+        "b/c/02.png": None,
     }
 
 
@@ -87,7 +97,10 @@ def test_class_folders_hold_links_or_copies_under_any_name(photos, tmp_path, pac
     source = open_source(shutil.make_archive(tmp_path / "p", "gztar", photos) if packed else photos)
     with pytest.warns(UserWarning, match="1 of the images .* not in the source, such as 'river/06.png'"):
         truth = read_truth(tmp_path / "truth", source, SPECS)
-    assert {[*source.paths()][row]: code for row, code in truth.items()} == {"a/01.png": 1, "03.png": 0}
+    assert {ids(source)[row]: code for row, code in truth.items()} == {
+        "a/01.png": "river",
+        "03.png": "forest",
+    }
 
 
 def test_true_labels_are_scored_and_change_no_row(sealegs):
@@ -104,6 +117,6 @@ def test_true_labels_are_scored_and_change_no_row(sealegs):
 def test_none_is_a_true_label_and_blank_rows_are_counted(photos, tmp_path):
     (tmp_path / "t.csv").write_text("path,label\n00.png,None\n03.png,none of these\n06.png,\n09.png,")
     with pytest.warns(UserWarning, match="2 rows of .* with no label will not be scored.*write `none`"):
-        assert read_truth(tmp_path / "t.csv", Folder(photos), SPECS) == {0: 4, 1: 4}
+        assert read_truth(tmp_path / "t.csv", Folder(photos), SPECS) == {0: None, 1: None}
     (tmp_path / "t.csv").write_text("path,label\n00.png,none")
-    assert read_truth(tmp_path / "t.csv", Folder(photos), as_classes(["some", "None", "all"])) == {0: 1}
+    assert read_truth(tmp_path / "t.csv", Folder(photos), as_classes(["some", "None", "all"])) == {0: "None"}

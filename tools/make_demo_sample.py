@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-SAMPLE = Path(__file__).parents[1] / "src/sealegs/bench/fashion_mnist/sample.npz"
+SAMPLE = Path(__file__).parents[1] / "src/sealegs/demo/fashion_mnist/sample.npz"
 
 
 def read_idx(path: Path, header_bytes: int) -> np.ndarray:

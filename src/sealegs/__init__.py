@@ -4,69 +4,72 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from sealegs.batch import Batch, Feature
-    from sealegs.classifier import Classifier
-    from sealegs.contract import ContractError, check_method
-    from sealegs.errors import SealegsError
-    from sealegs.inputs.cache import Cache
-    from sealegs.inputs.class_files import read_classes
-    from sealegs.inputs.classes import ClassSpec
-    from sealegs.inputs.embedding_file import EmbeddingFile
-    from sealegs.inputs.embeddings import Embeddings
-    from sealegs.inputs.folder import Folder
-    from sealegs.inputs.opening import open_source
-    from sealegs.methods.parts.method import LearningMethod, Method
-    from sealegs.methods.parts.options import EnsembleOptions, Options
-    from sealegs.methods.parts.prompt import LearnablePrompt
-    from sealegs.model.loading import load_model
-    from sealegs.result import Result
-
-__all__ = [
-    "Batch",
-    "Cache",
-    "ClassSpec",
-    "Classifier",
-    "ContractError",
-    "EmbeddingFile",
-    "Embeddings",
-    "EnsembleOptions",
-    "Feature",
-    "Folder",
-    "LearnablePrompt",
-    "LearningMethod",
-    "Method",
-    "Options",
-    "Result",
-    "SealegsError",
-    "check_method",
-    "load_model",
-    "open_source",
-    "read_classes",
-]
+    from sealegs.batch import Batch as Batch
+    from sealegs.batch import Feature as Feature
+    from sealegs.cache import Cache as Cache
+    from sealegs.classifier import Classifier as Classifier
+    from sealegs.cluster import ray_cluster as ray_cluster
+    from sealegs.contract import ContractError as ContractError
+    from sealegs.contract import check_method as check_method
+    from sealegs.errors import SealegsError as SealegsError
+    from sealegs.inputs.class_files import read_classes as read_classes
+    from sealegs.inputs.classes import ClassSpec as ClassSpec
+    from sealegs.inputs.embeddings import EmbeddingFile as EmbeddingFile
+    from sealegs.inputs.embeddings import Embeddings as Embeddings
+    from sealegs.inputs.loose_files import Folder as Folder
+    from sealegs.inputs.opening import open_source as open_source
+    from sealegs.inputs.source import Item as Item
+    from sealegs.inputs.source import Source as Source
+    from sealegs.methods.parts.method import LearningMethod as LearningMethod
+    from sealegs.methods.parts.method import Method as Method
+    from sealegs.methods.parts.options import EnsembleOptions as EnsembleOptions
+    from sealegs.methods.parts.options import Options as Options
+    from sealegs.methods.parts.prompt import LearnablePrompt as LearnablePrompt
+    from sealegs.model.loading import load_model as load_model
+    from sealegs.outputs.class_folders import write_class_folders as write_class_folders
+    from sealegs.outputs.embedding_file import write_embeddings as write_embeddings
+    from sealegs.outputs.report import write_report as write_report
+    from sealegs.outputs.table import TableWriter as TableWriter
+    from sealegs.outputs.table import write_table as write_table
+    from sealegs.result import Result as Result
+    from sealegs.scoring.score import Score as Score
+    from sealegs.scoring.score import score as score
+    from sealegs.scoring.truth import read_truth as read_truth
+    from sealegs.server import serve as serve
+    from sealegs.server.limits import Limits as Limits
+    from sealegs.tally import Tally as Tally
 
 # Names load on first use, so that `sealegs --help` does not wait for torch.
-_MODULE_OF = {
-    "Batch": "batch",
-    "Cache": "inputs.cache",
-    "ClassSpec": "inputs.classes",
-    "Classifier": "classifier",
-    "ContractError": "contract",
-    "EmbeddingFile": "inputs.embedding_file",
-    "Embeddings": "inputs.embeddings",
-    "EnsembleOptions": "methods.parts.options",
-    "Feature": "batch",
-    "Folder": "inputs.folder",
-    "LearnablePrompt": "methods.parts.prompt",
-    "LearningMethod": "methods.parts.method",
-    "Method": "methods.parts.method",
-    "Options": "methods.parts.options",
-    "Result": "result",
-    "SealegsError": "errors",
-    "check_method": "contract",
-    "load_model": "model.loading",
-    "open_source": "inputs.opening",
-    "read_classes": "inputs.class_files",
+_NAMES_IN = {
+    "batch": ["Batch", "Feature"],
+    "cache": ["Cache"],
+    "classifier": ["Classifier"],
+    "cluster": ["ray_cluster"],
+    "contract": ["ContractError", "check_method"],
+    "errors": ["SealegsError"],
+    "inputs.class_files": ["read_classes"],
+    "inputs.classes": ["ClassSpec"],
+    "inputs.embeddings": ["EmbeddingFile", "Embeddings"],
+    "inputs.loose_files": ["Folder"],
+    "inputs.opening": ["open_source"],
+    "inputs.source": ["Item", "Source"],
+    "methods.parts.method": ["LearningMethod", "Method"],
+    "methods.parts.options": ["EnsembleOptions", "Options"],
+    "methods.parts.prompt": ["LearnablePrompt"],
+    "model.loading": ["load_model"],
+    "outputs.class_folders": ["write_class_folders"],
+    "outputs.embedding_file": ["write_embeddings"],
+    "outputs.report": ["write_report"],
+    "outputs.table": ["TableWriter", "write_table"],
+    "result": ["Result"],
+    "scoring.score": ["Score", "score"],
+    "scoring.truth": ["read_truth"],
+    "server": ["serve"],
+    "server.limits": ["Limits"],
+    "tally": ["Tally"],
 }
+_MODULE_OF = {name: module for module, names in _NAMES_IN.items() for name in names}
+__all__ = sorted(_MODULE_OF)
 
 
 def __getattr__(name: str) -> object:

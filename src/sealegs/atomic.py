@@ -1,11 +1,13 @@
-"""Files and folders that appear whole or not at all."""
+"""Files and folders that appear whole or not at all, under names that are safe on any system."""
 
 import errno
 import hashlib
 import os
+import re
 import secrets
 import shutil
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -13,6 +15,31 @@ from typing import BinaryIO
 from sealegs.errors import SealegsError, brief
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+BACKGROUND_FOLDER, UNSURE_FOLDER = "_background", "_unsure"
+
+_MOST_NAME_BYTES = 200
+# Windows's rules hold everywhere, since the disk may be a memory card or a share.
+UNSAFE_CHARACTERS = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|]|^[. -]|[. ]$')
+_DEVICE_NAME = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.I)
+
+
+def safe_name(text: str) -> str:
+    """Make text into one part of a path, which is neither hidden nor a command's flag."""
+    name = UNSAFE_CHARACTERS.sub("_", text.encode()[:_MOST_NAME_BYTES].decode(errors="ignore"))
+    return f"_{name}" if not name or _DEVICE_NAME.fullmatch(name) else name
+
+
+def folder_names(labels: Sequence[str]) -> list[str]:
+    """Name a folder for each label, and two for withheld images. They differ in more than letter case."""
+    taken, names = {BACKGROUND_FOLDER, UNSURE_FOLDER}, []
+    for number, label in enumerate(labels, start=1):
+        name = safe_name(label)
+        while (key := unicodedata.normalize("NFD", name).casefold()) in taken:
+            name += f" ({number})"
+        taken.add(key)
+        names.append(name)
+    return [*names, BACKGROUND_FOLDER, UNSURE_FOLDER]
 
 
 def real_path(path: str | os.PathLike[str]) -> Path:
@@ -29,7 +56,7 @@ def _new_draft(target: Path) -> Path:
 
 
 def remove_drafts(path: Path) -> None:
-    """Those of this output that a killed run left behind."""
+    """Delete the drafts of this output that a killed run left behind."""
     target = real_path(path)
     for draft in target.parent.glob(f"{_draft_prefix(target)}*.tmp"):
         shutil.rmtree(draft, ignore_errors=True)
@@ -96,7 +123,7 @@ def write_atomically(path: Path) -> Iterator[BinaryIO]:
 
 @contextmanager
 def fill_atomically(path: Path) -> Iterator[Path]:
-    """The same for a new folder."""
+    """Fill a folder beside `path` and rename it at the end."""
     check_new_folder(path)
     draft = _new_draft(target := real_path(path))
     try:

@@ -12,36 +12,46 @@ EMBEDDING = "embedding"
 
 @dataclass(frozen=True)
 class Feature:
-    """How to compute one tensor of a `Batch` from pixels.
+    """Says how to compute one tensor of a `Batch` from pixels.
 
     Most methods need only the embedding. One that needs more (augmented views, pixels to take
     gradients through, a second encoder's output) names a further Feature. The pipeline computes,
     queues and saves it without knowing what it is.
+
+    Args:
+        prepare: It turns one RGB image into a tensor of fixed shape. The full-size image is then let go.
+        encode: It turns a stack of prepared images into a row for each.
+        recipe: Words that settle the result, given the model and the image. The cache keeps such a feature
+            for all methods that give the same words. Without them it is made anew each time.
+        width: Give it if each row is a unit vector of this length. Stored embeddings can then carry it.
+        least_side: If it is given, `prepare` may get a large JPEG at a reduced size, with no shorter side.
+        thread_safe: Whether both functions may run on several threads at once, ahead of the method.
+            `prepare` must not then call the image encoder, whose threads wait for it.
+
+    Example:
+        >>> image = model.image
+        >>> Feature(lambda picture: image.crop(picture).flip(2), image.embed, "the mirrored centre crop")
     """
 
     prepare: Callable[[Image], Tensor]
-    """From one RGB image to a tensor of fixed shape. The full-size image is let go after this."""
-
     encode: Callable[[Tensor], Tensor]
-    """From stacked prepared images to one row an image."""
-
     recipe: str | None = None
-    """Words that settle the result, given the model and the image. The cache and the benchmark store such
-    a feature, for all methods that give the same words. Without them it is made anew each run."""
-
     width: int | None = None
-    """Given if each row is a unit vector of this length. Stored embeddings can then carry the feature."""
-
     least_side: int | None = None
-    """If given, `prepare` may get a large JPEG at a half, a quarter or an eighth, with no side below this."""
-
     thread_safe: bool = False
-    """Whether both functions may run on several threads at once, ahead of the method. `prepare` must not
-    then call the image encoder, whose threads wait for it."""
 
 
 @dataclass(frozen=True)
 class Batch:
+    """The features of B images. It can be indexed by a slice, a mask or a tensor of row numbers.
+
+    Args:
+        tensors: One tensor for each of the method's features, under the feature's name.
+
+    Example:
+        >>> confident = batch[entropies < 1].embeddings
+    """
+
     tensors: Mapping[str, Tensor]
 
     @staticmethod
@@ -52,7 +62,7 @@ class Batch:
 
     @property
     def embeddings(self) -> Tensor:
-        """Unit image embeddings, B x d."""
+        """The B x d image embeddings, of unit length."""
         return self.tensors[EMBEDDING]
 
     def __len__(self) -> int:

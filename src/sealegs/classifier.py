@@ -2,43 +2,67 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from numbers import Integral
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
 import torch
 
-from sealegs.errors import SealegsError
+from sealegs.batch import Feature
+from sealegs.cache import CacheChoice
+from sealegs.errors import SealegsError, quoted
 from sealegs.inputs.classes import ClassSpec, as_classes
-from sealegs.inputs.images import Images
-from sealegs.inputs.item import ImageLike
-from sealegs.inputs.rows import Rows, in_growing_runs, regroup
-from sealegs.inputs.source import Source
+from sealegs.inputs.embeddings import Encoded
+from sealegs.inputs.encoder import encode
+from sealegs.inputs.source import Inputs, Source, as_source
 from sealegs.inputs.spool import spooled
-from sealegs.labeller import Labeller, first_twins
-from sealegs.learner import Learner
-from sealegs.methods import DEFAULT_METHOD, MethodChoice, find_method, is_outside, name_of
+from sealegs.learner import Labeller, Learner, first_twins
+from sealegs.methods import DEFAULT_METHOD, MethodChoice, find_method, name_of
 from sealegs.methods.parts.method import LearningMethod, Method, copy_of
 from sealegs.model.backbones import DEFAULT_MODEL
 from sealegs.model.clip import Model
 from sealegs.model.devices import own_torch_modes
-from sealegs.model.loading import UNNAMED_MODEL, ModelChoice, load_model
-from sealegs.progress import Progress, reporting
+from sealegs.model.loading import ModelChoice, load_model
 from sealegs.result import Result
+from sealegs.rows import Chunk, Progress, rechunk, reporting
 from sealegs.state import Description, read_state, write_state
 
-Inputs: TypeAlias = Iterable[ImageLike] | Source
+if TYPE_CHECKING:
+    from sealegs.cluster import Cluster
 
 _LIVE_FRAMES = 4
+# The first chunks are short, so that the first labels come soon.
+_FIRST_CHUNKS, _LATER_CHUNKS = (4, 4, 8, 16, 32, 64, 128), 256
 
 
 class Classifier:
     """Labels images from class names, and adapts to the images that it is shown.
 
-    `images` is any iterable of paths, bytes, PIL images or uint8 arrays, or `Embeddings`, a `Folder` or
-    what `open_source` gives. `method` is a built-in name, "module:Class" or a `Method` subclass.
-    Further keywords are the method's options, which `sealegs methods` lists.
+    Wherever a call takes `images`, give a list or other iterable of paths, bytes, PIL images or uint8
+    arrays, or a source such as `Folder`, `Embeddings` or what `open_source` returns. An image that cannot
+    be read gets a failed row. `progress` is called with a stage's name, the images done and their total.
+    `cluster` is what `ray_cluster` gives. A classifier is for one thread at a time.
+
+    Args:
+        classes: Two or more names, or `ClassSpec`s.
+        method: A built-in method's name, "module:Class" or a subclass of `Method`.
+        model: Anything that `load_model` takes or returns.
+        device: "cpu", "cuda", "cuda:N" or "mps". By default, the best that is present.
+        precision: The image encoder's number format: "fp32", "int8", "bf16" or "fp16". By default, the
+            quickest that keeps the model's accuracy.
+        seed: It sets the order of learning, and all that the method draws at random.
+        cache: Where the embeddings of files are kept: True for the default folder, another folder, or False
+            for none. By default it is True, or the cache that a loaded model was given.
+        **options: The method's options, which `sealegs methods` lists.
+
+    Raises:
+        SealegsError: An argument is not valid, or the model cannot be loaded.
+
+    Example:
+        >>> classifier = Classifier(["forest", "river"])
+        >>> classifier.fit_predict(Folder("photos")).labels
     """
 
     def __init__(
@@ -50,26 +74,26 @@ class Classifier:
         device: str | torch.device | None = None,
         precision: str | None = None,
         seed: int = 0,
+        cache: CacheChoice = None,
         **options: Any,
     ) -> None:
         self.classes = as_classes(classes)
-        method_type = find_method(method)
+        self._method_choice, method_type = method, find_method(method)
         self.method_name = name_of(method)
         self.options = method_type.options_type.parse(self.method_name, options)
         if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**63:
             raise SealegsError(f"seed must be a whole number from 0 to 2**63 - 1, not {seed!r}")
         self.seed: int = int(seed)
-        self.model: Model = load_model(model, device=device, precision=precision)
+        self.model: Model = load_model(model, device=device, precision=precision, cache=cache)
         columns = first_twins(self.classes, self.model)
         columns = columns if method_type.keeps_twin_classes else list(dict.fromkeys(columns))
+        wordings = [self.classes[k].wordings for k in columns]
         with own_torch_modes():
-            self.method: Method[Any] = method_type(
-                self.model, [self.classes[k].wordings for k in columns], self.options, self.seed
-            )
-            self.learner: Learner | None = (
+            self.method: Method[Any] = method_type(self.model, wordings, self.options, self.seed)
+            self._learner: Learner | None = (
                 Learner(self.method) if isinstance(self.method, LearningMethod) else None
             )
-        self.labeller: Labeller = Labeller(self.classes, self.method, columns)
+        self._labeller: Labeller = Labeller(self.classes, self.method_name, self.method, np.array(columns))
 
     def __repr__(self) -> str:
         return (
@@ -79,29 +103,38 @@ class Classifier:
     @property
     def learns(self) -> bool:
         """Whether the method carries anything from one image to the next."""
-        return self.learner is not None
+        return self._learner is not None
 
     @property
     def dropped_updates(self) -> int:
         """How many updates were undone because they were not finite."""
-        return self.learner.method.dropped_updates if self.learner else 0
+        return self._learner.method.dropped_updates if self._learner else 0
 
-    def fit(self, images: Inputs, *, progress: Progress | None = None) -> Self:
+    @property
+    def features(self) -> Mapping[str, Feature]:
+        """What the method needs of each image. Most need only its embedding."""
+        return self.method.features()
+
+    def fit(
+        self, images: Inputs, *, progress: Progress | None = None, cluster: "Cluster | None" = None
+    ) -> Self:
         """Learn from a finite set, on top of what is already learned. Unreadable images cause a warning."""
-        source = _as_source(images)
-        if self.learner:
-            with spooled(self._read(source, progress, "Encoding")) as spool:
-                self.learner.fit(spool, self.seed, progress)
-            if spool.failed:
+        source = as_source(images)
+        if self._learner:
+            with spooled(self._encode(source, progress, "Encoding", cluster)) as spool:
+                self._learner.fit(spool, self.seed, progress)
+            if (files := spool.counts).failed:
+                first = files.first_failures[0].error
                 warnings.warn(
-                    f"{spool.failed} of {spool.size} images could not be read; first: {spool.first_error}",
-                    stacklevel=2,
+                    f"{files.failed} of {files.total} images could not be read; first: {first}", stacklevel=2
                 )
         return self
 
-    def fit_predict(self, images: Inputs, *, progress: Progress | None = None) -> Result:
+    def fit_predict(
+        self, images: Inputs, *, progress: Progress | None = None, cluster: "Cluster | None" = None
+    ) -> Result:
         """Learn from all of a finite set, then label all of it. Each image is encoded once."""
-        return Result.join(self.iter_fit_predict(images, progress=progress), len(self.classes))
+        return self._joined(self.iter_fit_predict(images, progress=progress, cluster=cluster))
 
     def step(self, images: Inputs, *, flush: bool = False, progress: Progress | None = None) -> Result:
         """Learn from the next frames of a stream, and label them now.
@@ -109,67 +142,94 @@ class Classifier:
         Frames queue until the method's batch is full. `flush` marks the end of the stream: what is
         left is learned from as a short batch, before it is labelled.
         """
-        return Result.join(self.iter_step(images, flush=flush, progress=progress), len(self.classes))
+        return self._joined(self.iter_step(images, flush=flush, progress=progress))
 
-    def predict(self, images: Inputs, *, progress: Progress | None = None) -> Result:
-        """Label images, with no lasting change."""
-        return Result.join(self.iter_predict(images, progress=progress), len(self.classes))
+    def predict(
+        self, images: Inputs, *, progress: Progress | None = None, cluster: "Cluster | None" = None
+    ) -> Result:
+        """Label images by what is already learned, with no lasting change."""
+        return self._joined(self.iter_predict(images, progress=progress, cluster=cluster))
 
-    def iter_fit_predict(self, images: Inputs, *, progress: Progress | None = None) -> Iterator[Result]:
-        """`fit_predict` in pieces, for a set whose N x K probabilities should not be held at once."""
-        if self.learner is None:
-            yield from self.iter_predict(images, progress=progress)
+    def iter_fit_predict(
+        self, images: Inputs, *, progress: Progress | None = None, cluster: "Cluster | None" = None
+    ) -> Iterator[Result]:
+        """Yield the result of `fit_predict` in pieces, so that N x K probabilities are never held at once."""
+        if self._learner is None:
+            yield from self.iter_predict(images, progress=progress, cluster=cluster)
             return
-        with spooled(self._read(_as_source(images), progress, "Encoding")) as spool:
-            self.learner.fit(spool, self.seed, progress)
-            yield from self._label(reporting(spool.in_input_order(), progress, "Labelling", spool.size))
+        with spooled(self._encode(as_source(images), progress, "Encoding", cluster)) as spool:
+            self._learner.fit(spool, self.seed, progress)
+            yield from reporting(
+                self._label(spool.in_input_order(), cluster), progress, "Labelling", spool.counts.total
+            )
 
     def iter_step(
         self, images: Inputs, *, flush: bool = False, resume: bool = False, progress: Progress | None = None
     ) -> Iterator[Result]:
-        """`step` in pieces, one for each batch. With `resume`, these are the rest of an earlier call."""
-        source = _as_source(images)
-        if self.learner is None:
+        """Yield the result of `step`, a batch at a time. `resume` goes on from an earlier call."""
+        source = as_source(images)
+        if self._learner is None:
             yield from self.iter_predict(source, progress=progress)
             return
-        runs = self._read(source, progress, "Labelling")
         if not resume:
-            self.learner.announce(source.size if flush else None)
-        yield from self.learner.follow(runs, self.labeller, flush=flush)
-
-    def iter_predict(self, images: Inputs, *, progress: Progress | None = None) -> Iterator[Result]:
-        """`predict` in pieces."""
-        source = _as_source(images)
-        runs = self._read(source, progress, "Labelling")
-        return self._label(
-            regroup(runs, _LIVE_FRAMES, _LIVE_FRAMES) if source.live else in_growing_runs(runs)
+            self._learner.announce(source.size if flush else None)
+        yield from self._learner.follow(
+            self._encode(source, progress, "Labelling"), self._labeller, flush=flush
         )
+
+    def iter_predict(
+        self, images: Inputs, *, progress: Progress | None = None, cluster: "Cluster | None" = None
+    ) -> Iterator[Result]:
+        """Yield the result of `predict` in pieces."""
+        source = as_source(images)
+        sizes = (_LIVE_FRAMES, ()) if source.is_live else (_LATER_CHUNKS, _FIRST_CHUNKS)
+        if cluster is None:
+            yield from self._label(rechunk(self._encode(source, progress, "Labelling"), *sizes))
+            return
+        # The workers that encode hold every core, so they must finish before those that label can start.
+        with spooled(self._encode(source, progress, "Encoding", cluster)) as spool:
+            results = self._label(rechunk(spool.in_input_order(), *sizes), cluster)
+            yield from reporting(results, progress, "Labelling", spool.counts.total)
+
+    def encode(self, images: Inputs, *, progress: Progress | None = None) -> Source:
+        """Encode images now, in memory. Any classifier of this model and method takes the result as `images`.
+
+        This changes nothing, so any number of threads may call it at once.
+        """
+        chunks = list(self._encode(as_source(images), progress, "Encoding"))
+        return Encoded(Chunk.join(chunks), self.model, self.features)
+
+    def label(self, chunk: Chunk) -> Result:
+        """Label encoded rows in one call of the method. A cluster's workers use this."""
+        return self._labeller.label(chunk)
+
+    def clone(self) -> Self:
+        """Make a classifier with the same classes, settings and model, which has learned nothing."""
+        return type(self)(self.classes, self._method_choice, self.model, seed=self.seed, **dict(self.options))
+
+    def copy(self) -> Self:
+        """Make a clone that goes on from what this one has learned and queued."""
+        twin = self.clone()
+        if self._learner:
+            twin._restore(self._learner.state(), self.dropped_updates)
+        return twin
 
     @own_torch_modes()
     def reset(self) -> None:
         """Forget all that was learned or queued."""
-        if self.learner:
-            self.learner.reset()
-
-    def copy(self) -> Self:
-        """A classifier that shares the model, and goes on from what this one has learned and queued."""
-        with own_torch_modes():
-            twin = type(self)(
-                self.classes, type(self.method), self.model, seed=self.seed, **dict(self.options)
-            )
-            twin.method_name = self.method_name
-            if self.learner and twin.learner:
-                twin.learner.restore(copy_of(self.learner.state()))
-                twin.learner.method.dropped_updates = self.dropped_updates
-        return twin
+        if self._learner:
+            self._learner.reset()
 
     def rest(self) -> None:
         """Free what is kept only to speed up the next `step`, such as a prompt's graph. No result changes."""
-        if self.learner:
-            self.learner.method.rest()
+        if self._learner:
+            self._learner.method.rest()
 
     def save(self, path: str | os.PathLike[str], *, notes: dict[str, Any] | None = None) -> None:
-        """Write what was learned and queued, with the classes, the options and the model's identity."""
+        """Write what was learned and queued, with the classes, the options and the model's identity.
+
+        `notes` is any JSON of your own, which is kept in the file's header.
+        """
         description = Description(
             method=self.method_name,
             options=self.options.model_dump(mode="json"),
@@ -180,9 +240,10 @@ class Classifier:
             dropped_updates=self.dropped_updates,
             notes=notes or {},
         )
-        write_state(Path(path), description, self.learner.state() if self.learner else {})
+        write_state(Path(path), description, self._learner.state() if self._learner else {})
 
     @classmethod
+    @own_torch_modes()
     def load(
         cls,
         path: str | os.PathLike[str],
@@ -191,51 +252,69 @@ class Classifier:
         method: MethodChoice | None = None,
         device: str | torch.device | None = None,
         precision: str | None = None,
-        cache: bool | str | os.PathLike[str] = True,
+        cache: CacheChoice = None,
     ) -> Self:
-        """Go on from a saved state. `model` must have the weights that it records, which are the default.
+        """Go on from a saved state. `device`, `precision` and `cache` are as for a new classifier.
 
-        A file cannot make this import code, so the state of an outside method needs that `method` again.
+        Args:
+            path: A file that `save` wrote.
+            model: By default, the one that the file records. Any other must have the same weights.
+            method: Needed only for an outside method, since a file cannot make sealegs import code.
+
+        Raises:
+            SealegsError: The file is damaged, or was saved with another model or method.
         """
-        with own_torch_modes():
-            saved, tensors = read_state(Path(path))
-            method = _method_for(saved, method, path)
-            if model is None and saved.model == UNNAMED_MODEL:
-                raise SealegsError(f"{path} was made by a model with no name; give that model")
-            if model is None and Path(saved.model).is_absolute() and not Path(saved.model).is_dir():
-                raise SealegsError(
-                    f"{path} was made by the model in {saved.model}, which is not there; give that model"
-                )
-            choice = saved.model if model is None else model
-            loaded = load_model(choice, device=device, precision=precision, cache=cache)
-            loaded.check_made(f"the state file {path}", saved.model, saved.model_fingerprint)
-            classifier = cls(saved.classes, method, loaded, seed=saved.seed, **saved.options)
-            if classifier.learner:
-                classifier.learner.restore(tensors)
-                classifier.learner.method.dropped_updates = saved.dropped_updates
+        saved, tensors = read_state(Path(path))
+        method = saved.method_to_load(path, method)
+        model = load_model(
+            saved.model_to_load(path) if model is None else model,
+            device=device,
+            precision=precision,
+            cache=cache,
+        )
+        model.check_made(f"the state file {path}", saved.model, saved.model_fingerprint)
+        classifier = cls(saved.classes, method, model, seed=saved.seed, **saved.options)
+        classifier._restore(tensors, saved.dropped_updates)
         return classifier
 
-    def _label(self, runs: Iterable[Rows]) -> Iterator[Result]:
-        together = self.method.rows_together
-        return map(self.labeller.label, regroup(runs, together, together) if together > 1 else runs)
-
-    def _read(self, source: Source, progress: Progress | None, stage: str) -> Iterator[Rows]:
-        return reporting(source.read(self.model, self.method.features()), progress, stage, source.size)
-
-
-def _method_for(saved: Description, given: MethodChoice | None, path: object) -> MethodChoice:
-    if given is None:
-        if is_outside(saved.method):
+    def check_settings(
+        self,
+        path: object,
+        classes: tuple[ClassSpec, ...] | None,
+        seed: int | None,
+        options: Mapping[str, Any],
+    ) -> None:
+        """Refuse settings that differ from those loaded from `path`. None stands for no setting."""
+        if classes not in (None, self.classes):
+            names = quoted(",".join(spec.label for spec in self.classes))
+            raise SealegsError(f"{path} was saved with other classes, or in another order: {names}")
+        if seed not in (None, self.seed):
             raise SealegsError(
-                f"{path} was saved by the outside method {saved.method!r}, and a file cannot make sealegs "
-                "import code; give that method"
+                f"{path} was saved with --seed {self.seed}, not {seed}; it cannot take another seed"
             )
-        return saved.method
-    # By its class alone: a module's name changes when it is run as a script, or moved.
-    if name_of(given).partition(":")[2 if is_outside(saved.method) else 0] != saved.method.split(":")[-1]:
-        raise SealegsError(f"{path} was saved with the method {saved.method}, not {name_of(given)}")
-    return given
+        parsed = self.options.parse(self.method_name, options)
+        for name in options:
+            if (asked := getattr(parsed, name)) != (own := getattr(self.options, name)):
+                raise SealegsError(
+                    f"{path} was saved with {name}={own}, not {asked}; it cannot take other options"
+                )
 
+    @own_torch_modes()
+    def _restore(self, state: Mapping[str, torch.Tensor], dropped_updates: int) -> None:
+        if self._learner:
+            self._learner.restore(copy_of(state))
+            self._learner.method.dropped_updates = dropped_updates
 
-def _as_source(images: Inputs) -> Source:
-    return images if isinstance(images, Source) else Images(images)
+    def _encode(
+        self, source: Source, progress: Progress | None, stage: str, cluster: "Cluster | None" = None
+    ) -> Iterator[Chunk]:
+        chunks = cluster.encode_for(self, source) if cluster else encode(source, self.model, self.features)
+        return reporting(chunks, progress, stage, source.size)
+
+    def _label(self, chunks: Iterable[Chunk], cluster: "Cluster | None" = None) -> Iterator[Result]:
+        if (together := self.method.rows_together) > 1:
+            chunks = rechunk(chunks, together)
+        return cluster.label(self, chunks) if cluster else map(self.label, chunks)
+
+    def _joined(self, pieces: Iterable[Result]) -> Result:
+        return Result.join(list(pieces) or [self.label(Chunk.join([]))])

@@ -27,13 +27,29 @@ _TOLERANCE = 1e-4
 
 
 class ContractError(AssertionError):
-    """A method breaks a promise."""
+    """A method breaks the contract. The message has a line for each promise that it breaks.
+
+    Example:
+        >>> with pytest.raises(ContractError, match="no lasting change"):
+        ...     check_method(Leaky)
+    """
 
 
 def check_method(method: MethodChoice, *, device: str = "cpu", **options: Any) -> None:
-    """Raise ContractError, naming each promise that the method breaks with these options.
+    """Test a method against the promises that every method keeps, as `sealegs check` does.
 
     It runs a tiny CLIP with random weights on noise, and warns if the method learns nothing from that.
+
+    Args:
+        method: A built-in method's name, "module:Class" or a subclass of `Method`.
+        device: Where to run it.
+        **options: The method's options.
+
+    Raises:
+        ContractError: The method breaks a promise.
+
+    Example:
+        >>> check_method(Drift, rate=0.5)
     """
     if broken := [f"{promise}: {why}" for promise, why in run_checks(method, options, device) if why]:
         raise ContractError("\n".join([f"{name_of(method)} breaks the contract:", *broken]))
@@ -42,7 +58,7 @@ def check_method(method: MethodChoice, *, device: str = "cpu", **options: Any) -
 def run_checks(
     method: MethodChoice, options: Mapping[str, Any], device: str
 ) -> Iterator[tuple[str, str | None]]:
-    """Each promise, and how it was broken if it was."""
+    """Yield each promise, and how it was broken if it was."""
     failures: list[str | None] = []
     for check in _CHECKS:
         trial = _Trial(method, options, device)
@@ -71,7 +87,7 @@ def _place(error: Exception, method: type) -> str:
 
 
 class _Trial:
-    """A model of its own for each check, so that harm to it fails only the check that looks for that."""
+    """Each check has a model of its own, so that harm to it fails only the check that looks for that."""
 
     def __init__(self, method: MethodChoice, options: Mapping[str, Any], device: str) -> None:
         self.method = find_method(method)
@@ -86,7 +102,7 @@ class _Trial:
 
     @property
     def batch(self) -> int:
-        """At least a few images, even for a method that takes them one at a time."""
+        """A batch has at least a few images, even for a method that takes them one at a time."""
         if self._batch is None:
             self._batch = max(_BATCH, getattr(self.new().method, "batch_size", 1))
         return self._batch
@@ -96,7 +112,7 @@ class _Trial:
         return [Image.fromarray(each).resize((40, 32), Image.Resampling.BILINEAR) for each in noise]
 
     def used(self) -> Classifier:
-        """In mid-stream, with frames queued."""
+        """Make a classifier that is in mid-stream, with frames queued."""
         classifier = self.new()
         classifier.step(self.images(2.5))
         return classifier
@@ -109,7 +125,7 @@ class _Trial:
         return bool(end) and all(name in start and torch.equal(start[name], end[name]) for name in end)
 
     def future(self, classifier: Classifier) -> ArrayLike:
-        """All that can be seen of what a classifier has learned. Looking moves it on."""
+        """Show all that a classifier has learned, by its next labels. This changes the classifier."""
         images = self.images(3, seed=1)
         return [classifier.predict(images).probabilities, classifier.step(images).probabilities]
 

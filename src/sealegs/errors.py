@@ -4,7 +4,20 @@ import textwrap
 
 
 class SealegsError(ValueError):
-    """Input that sealegs cannot use. The message is one line and names the cause."""
+    """Input that sealegs cannot use. The message is one line and names the cause.
+
+    An image that cannot be read does not raise it. That image gets a row with the cause instead.
+
+    Example:
+        >>> try:
+        ...     Classifier(["only one class"])
+        ... except SealegsError as error:
+        ...     print(error)
+    """
+
+
+class UnreadableImageError(SealegsError):
+    """One image cannot be read. That fails its own row, where any other error ends the run."""
 
 
 class DamagedArchiveError(SealegsError):
@@ -15,6 +28,10 @@ def brief(error: BaseException) -> str:
     """Another library's error as one short line."""
     text = getattr(error, "strerror", None) or str(error) or type(error).__name__
     return textwrap.shorten(text, 240, placeholder=" ...")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def quoted(text: str) -> str:

@@ -24,7 +24,7 @@ def import_extra(extra: str, module: str, purpose: str) -> Any:
         return import_module(module)
     except ModuleNotFoundError as error:
         raise _missing(extra, purpose, brief(error)) from error
-    except ImportError as error:  # OpenCV, on a machine that lacks its system libraries
+    except ImportError as error:  # OpenCV raises this on a machine that lacks its system libraries.
         raise SealegsError(f"{purpose} cannot load {module}: {brief(error)}") from error
 
 

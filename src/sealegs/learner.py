@@ -1,28 +1,95 @@
-"""Feeds a learning method: whole batches from a stream, or a finite set in a seeded order."""
+"""Drives a method. The learner feeds it batches, and the labeller asks it for probabilities."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from sealegs.batch import Batch
-from sealegs.inputs.rows import Rows, regroup
+from sealegs.errors import SealegsError, quoted
+from sealegs.inputs.classes import ClassSpec
 from sealegs.inputs.spool import Spool
-from sealegs.labeller import Labeller
-from sealegs.methods.parts.method import LearningMethod, copy_of
+from sealegs.methods.parts.method import LearningMethod, Method, copy_of
+from sealegs.model.clip import Model
 from sealegs.model.devices import own_torch_modes
-from sealegs.progress import Progress, reporting
 from sealegs.result import Result
+from sealegs.rows import Chunk, Progress, rechunk, reporting
 
 _METHOD, _QUEUE = "method.", "queue."
 
 
+def first_twins(classes: Sequence[ClassSpec], model: Model) -> list[int]:
+    """For each class, find the first one with the same tokens, which is nearly always itself."""
+    first_with: dict[frozenset[tuple[int, ...]], int] = {}
+    firsts = [
+        first_with.setdefault(frozenset(map(model.text.word_tokens, spec.wordings)), index)
+        for index, spec in enumerate(classes)
+    ]
+    if twins := [quoted(classes[index].label) for index, first in enumerate(firsts) if first != index]:
+        listed = ", ".join(twins[:5]) + (f" and {len(twins) - 5} more" if len(twins) > 5 else "")
+        warnings.warn(
+            f"the model cannot tell {listed} from an earlier class, which wins the tie", stacklevel=3
+        )
+    return firsts
+
+
+@dataclass(frozen=True)
+class Labeller:
+    """Turns a method's probabilities into a result."""
+
+    classes: tuple[ClassSpec, ...]
+    method_name: str
+    method: Method[Any]
+    class_of_column: NDArray[np.int64]
+    """For each of the method's K columns, this is the class that gets its probability."""
+
+    @own_torch_modes()
+    def label(self, chunk: Chunk, queued: Batch | None = None) -> Result:
+        """If the rows are a stream's, `queued` holds the earlier frames of their batch."""
+        probabilities = np.zeros((len(chunk), len(self.classes)), np.float32)
+        zero_shot, method = np.full(len(chunk), -1, np.int64), self.method
+        if readable := chunk.readable():
+            # Joining copies the tensors. Any made in a caller's inference mode could not enter a graph.
+            batch = Batch.join([chunk.batch]).to(method.model.device)
+            if queued is not None and isinstance(method, LearningMethod):
+                given = method.predict_queued(Batch.join([queued]).to(method.model.device), batch)
+            else:
+                given = method.predict(batch)
+            probabilities[readable] = self._by_class(self._checked(given, len(batch)))
+            zero_shot[readable] = self.class_of_column[method.zero_shot_logits(batch).argmax(dim=1).tolist()]
+        return Result(chunk.rows, probabilities, zero_shot, self.classes, self.method_name, method.model.name)
+
+    def _checked(self, given: torch.Tensor, count: int) -> NDArray[np.float32]:
+        """These faults would otherwise pass as labels, since NumPy broadcasts and NaN wins an argmax."""
+        probabilities = torch.as_tensor(given).detach().float().cpu().numpy()
+        if probabilities.shape != (expected := (count, len(self.class_of_column))):
+            raise SealegsError(
+                f"the method gave probabilities of shape {probabilities.shape}, not {expected}"
+            )
+        if not np.isfinite(probabilities).all():
+            raise SealegsError("the method gave probabilities that are not finite; lower its learning rate")
+        if (probabilities < 0).any() or not np.allclose(probabilities.sum(axis=1), 1, atol=1e-3):
+            raise SealegsError("the method gave rows that are not probabilities; take the softmax of logits")
+        return probabilities
+
+    def _by_class(self, columns: NDArray[np.float32]) -> NDArray[np.float32]:
+        """A class that is listed twice must not split its confidence, nor count twice against the rest."""
+        if np.array_equal(self.class_of_column, np.arange(len(self.classes))):
+            return columns
+        merged = np.zeros((len(self.classes), len(columns)), np.float32)
+        np.maximum.at(merged, self.class_of_column, columns.T)
+        shares: NDArray[np.float32] = (merged / merged.sum(axis=0)).T
+        return shares
+
+
 class Learner:
-    """Frames queue until a batch has gathered. The queue is part of the state."""
+    """Feeds a learning method. Frames queue until a batch has gathered. The queue is part of the state."""
 
     def __init__(self, method: LearningMethod[Any]) -> None:
         self.method = method
@@ -34,17 +101,17 @@ class Learner:
         batches = None if size is None else math.ceil((len(self._queue) + size) / self.method.batch_size)
         self.method.expect(batches)
 
-    def follow(self, runs: Iterable[Rows], labeller: Labeller, *, flush: bool) -> Iterator[Result]:
+    def follow(self, chunks: Iterable[Chunk], labeller: Labeller, *, flush: bool) -> Iterator[Result]:
         """Label a stream. By the time that a result is given, its batch's update has been made."""
         batch_size = self.method.batch_size
-        for rows in regroup(runs, batch_size - len(self._queue), batch_size):
+        for chunk in rechunk(chunks, batch_size, first=[batch_size - len(self._queue)]):
             earlier = self._queue
-            result = labeller.label(rows, earlier) if self.method.labels_first else None
-            self._queue = Batch.join([earlier, rows.batch])
-            # Only the last run can leave the queue short.
+            result = labeller.label(chunk, earlier) if self.method.labels_first else None
+            self._queue = Batch.join([earlier, chunk.batch])
+            # Only the last chunk can leave the queue short.
             if flush or len(self._queue) >= batch_size:
                 self._flush()
-            yield labeller.label(rows, earlier) if result is None else result
+            yield labeller.label(chunk, earlier) if result is None else result
         if flush:
             self._flush()
 

@@ -1,58 +1,167 @@
 """What a classifier returns."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from sealegs.errors import SealegsError
+from sealegs.errors import SealegsError, count
+from sealegs.inputs.classes import ClassSpec
+from sealegs.rows import Row
+
+_STATUSES = ("labelled", "none", "unsure", "failed")
+_LABELS_SHOWN = 3
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Result:
-    """One row an input, in input order.
+    """A classifier's labels, with one row for each image, in the order of the images.
 
-    A failed row has an error, no label, index -1 and probabilities of zero. A row that is withheld,
-    for a background class or a low confidence, has no label and index -1, and keeps its probabilities.
+    Attributes:
+        labels: Each row's class name, or None if its status is not "labelled".
+        statuses: "labelled"; "none" for an image that is nearest to a background class; "unsure" for one
+            that `withhold_below` withheld; or "failed" for one that could not be read.
+        indices: Each label's place in the class list, or -1 where there is no label.
+        probabilities: An N x K array. A failed row holds zeros, and every other sums to 1.
+        confidences: Each row's highest probability.
+        zero_shot_labels: The labels of the model alone, with no adaptation.
+        paths: Each image's path, or None if it has none.
+        errors: The cause of each failure, and otherwise None.
+
+    Example:
+        >>> result = classifier.fit_predict(Folder("photos"))
+        >>> result.withhold_below(0.8).to_pandas().groupby("status").size()
     """
 
-    paths: list[str | None]
-    labels: list[str | None]
-    indices: NDArray[np.int64]
+    rows: list[Row]
     probabilities: NDArray[np.float32]
-    zero_shot_labels: list[str | None]
-    errors: list[str | None]
-    versions: list[int] = field(default_factory=list)
+    zero_shot_indices: NDArray[np.int64]
+    """This is zero-shot's likeliest class, even if it is a background class. A failed row has -1."""
+    classes: tuple[ClassSpec, ...]
+    method: str
+    model: str
+    min_confidence: float = 0
 
     @staticmethod
-    def join(parts: Iterable["Result"], class_count: int) -> "Result":
-        parts = list(parts)
-        return Result(
-            paths=[path for part in parts for path in part.paths],
-            labels=[label for part in parts for label in part.labels],
-            indices=np.concatenate([np.empty(0, np.int64), *(part.indices for part in parts)]),
-            probabilities=np.concatenate(
-                [np.empty((0, class_count), np.float32), *(part.probabilities for part in parts)]
-            ),
-            zero_shot_labels=[label for part in parts for label in part.zero_shot_labels],
-            errors=[error for part in parts for error in part.errors],
-            versions=[version for part in parts for version in part.versions],
+    def join(pieces: Sequence["Result"]) -> "Result":
+        """Put one or more pieces from one classifier end to end."""
+        return replace(
+            pieces[0],
+            rows=[row for piece in pieces for row in piece.rows],
+            probabilities=np.concatenate([piece.probabilities for piece in pieces]),
+            zero_shot_indices=np.concatenate([piece.zero_shot_indices for piece in pieces]),
         )
 
-    @property
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __repr__(self) -> str:
+        statuses, labels = Counter(self.statuses), Counter(filter(None, self.labels))
+        parts = [count(len(self), "image"), *(f"{statuses[s]:,} {s}" for s in _STATUSES if statuses[s])]
+        commonest = [f"{label[:30]!r}: {images:,}" for label, images in labels.most_common(_LABELS_SHOWN)]
+        shown = ", ".join([*commonest, "..."] if len(labels) > _LABELS_SHOWN else commonest)
+        return f"<Result of {', '.join(parts)}{'; ' if shown else ''}{shown}>"
+
+    @cached_property
+    def paths(self) -> list[str | None]:
+        return [row.path for row in self.rows]
+
+    @cached_property
+    def errors(self) -> list[str | None]:
+        return [row.error for row in self.rows]
+
+    @cached_property
     def confidences(self) -> NDArray[np.float32]:
-        """Each row's highest probability."""
         highest: NDArray[np.float32] = self.probabilities.max(axis=1)
         return highest
 
-    def withhold_below(self, confidence: float) -> "Result":
-        """The same rows, with no label where the confidence is lower."""
-        if not 0 <= confidence <= 1:
-            raise SealegsError(f"a confidence is a number from 0 to 1, not {confidence}")
-        unsure = self.confidences < confidence
-        labels = [None if low else label for label, low in zip(self.labels, unsure, strict=True)]
-        return replace(self, labels=labels, indices=np.where(unsure, -1, self.indices))
+    @cached_property
+    def likeliest(self) -> NDArray[np.int64]:
+        """Each row's likeliest class, even if its label is withheld. A failed row has -1."""
+        return np.where(self.zero_shot_indices < 0, -1, self.probabilities.argmax(axis=1))
 
-    def __len__(self) -> int:
-        return len(self.labels)
+    @cached_property
+    def statuses(self) -> list[str]:
+        rows = zip(self.likeliest.tolist(), (self.confidences < self.min_confidence).tolist(), strict=True)
+        return [
+            "failed" if k < 0 else "none" if self.classes[k].background else "unsure" if low else "labelled"
+            for k, low in rows
+        ]
+
+    @cached_property
+    def indices(self) -> NDArray[np.int64]:
+        return np.where([status == "labelled" for status in self.statuses], self.likeliest, -1)
+
+    @cached_property
+    def labels(self) -> list[str | None]:
+        return self._labels_of(self.indices)
+
+    @cached_property
+    def zero_shot_labels(self) -> list[str | None]:
+        return self._labels_of(self.zero_shot_indices)
+
+    def withhold_below(self, confidence: float) -> "Result":
+        """Give the same rows, with no label and the status "unsure" where the confidence is lower.
+
+        Raises:
+            SealegsError: `confidence` is not from 0 to 1.
+        """
+        check_confidence(confidence)
+        return replace(self, min_confidence=max(confidence, self.min_confidence))
+
+    def to_columns(self, top_k: int = 0) -> dict[str, list[Any]]:
+        """Give the table's columns as lists. `top_k` adds that many of each row's likeliest classes."""
+
+        def unless_failed(values: Iterable[Any]) -> list[Any]:
+            return [None if row.error else value for value, row in zip(values, self.rows, strict=True)]
+
+        def rounded(values: Any) -> list[Any]:
+            return unless_failed(round(value, 4) for value in values.tolist())
+
+        columns: dict[str, list[Any]] = {
+            "path": self.paths,
+            "label": self.labels,
+            "confidence": rounded(self.confidences),
+            "zero_shot_label": self.zero_shot_labels,
+            "error": self.errors,
+            "status": self.statuses,
+        }
+        remaining, places = self.probabilities.copy() if top_k else self.probabilities, np.arange(len(self))
+        for rank in range(1, min(top_k, len(self.classes)) + 1):
+            best = remaining.argmax(axis=1)
+            columns[f"label_{rank}"] = unless_failed(self.classes[k].label for k in best)
+            columns[f"confidence_{rank}"] = rounded(remaining[places, best])
+            remaining[places, best] = -1
+        return columns
+
+    def to_arrow(self, top_k: int = 0) -> Any:
+        """Give the table as a `pyarrow.Table`. `top_k` adds that many of each row's likeliest classes."""
+        columns = self.to_columns(top_k)
+        types = {name: pa.float64() if name.startswith("confidence") else pa.string() for name in columns}
+        return pa.table(columns, schema=pa.schema(types))
+
+    def to_pandas(self, top_k: int = 0) -> Any:
+        """Give the table as a `pandas.DataFrame`. `top_k` adds that many of each row's likeliest classes.
+
+        Raises:
+            SealegsError: pandas is not installed.
+        """
+        try:
+            return self.to_arrow(top_k).to_pandas()
+        except ImportError as error:
+            raise SealegsError("to_pandas needs pandas: pip install pandas") from error
+
+    def _labels_of(self, indices: NDArray[np.int64]) -> list[str | None]:
+        return [
+            None if k < 0 or self.classes[k].background else self.classes[k].label for k in indices.tolist()
+        ]
+
+
+def check_confidence(confidence: float) -> None:
+    if not 0 <= confidence <= 1:
+        raise SealegsError(f"the least confidence is a number from 0 to 1, not {confidence:g}")

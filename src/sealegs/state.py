@@ -15,6 +15,8 @@ from torch import Tensor
 from sealegs.atomic import write_atomically
 from sealegs.errors import SealegsError, brief
 from sealegs.inputs.classes import ClassSpec
+from sealegs.methods import MethodChoice, is_outside, name_of
+from sealegs.model.backbones import UNNAMED_MODEL
 
 FORMAT_VERSION = 1
 
@@ -34,7 +36,29 @@ class Description(BaseModel):
     seed: int
     dropped_updates: int
     notes: dict[str, Any] = {}
-    """The caller's own, which the classifier does not read."""
+    """These are the caller's own, which the classifier does not read."""
+
+    def method_to_load(self, path: object, given: MethodChoice | None) -> MethodChoice:
+        if given is None:
+            if is_outside(self.method):
+                raise SealegsError(
+                    f"{path} was saved by the outside method {self.method!r}, and a file cannot make sealegs "
+                    "import code; give that method"
+                )
+            return self.method
+        # Only the class's name is compared. A module's changes when it is run as a script, or moved.
+        if name_of(given).partition(":")[2 if is_outside(self.method) else 0] != self.method.split(":")[-1]:
+            raise SealegsError(f"{path} was saved with the method {self.method}, not {name_of(given)}")
+        return given
+
+    def model_to_load(self, path: object) -> str:
+        if self.model == UNNAMED_MODEL:
+            raise SealegsError(f"{path} was made by a model with no name; give that model")
+        if Path(self.model).is_absolute() and not Path(self.model).is_dir():
+            raise SealegsError(
+                f"{path} was made by the model in {self.model}, which is not there; give that model"
+            )
+        return self.model
 
 
 def write_state(path: Path, description: Description, tensors: Mapping[str, Tensor]) -> None:
@@ -51,7 +75,7 @@ def read_state(path: Path) -> tuple[Description, dict[str, Tensor]]:
     if not path.is_file():
         raise SealegsError(f"no such state file: {path}")
     try:
-        # For torch it would open the path twice, and could mix two of a running service's snapshots.
+        # With "pt", safetensors opens the path twice, and could mix two of a service's snapshots.
         with safetensors.safe_open(path, "numpy") as file:
             header = file.metadata() or {}
             if _DESCRIPTION_KEY not in header:
@@ -59,7 +83,7 @@ def read_state(path: Path) -> tuple[Description, dict[str, Tensor]]:
             text = header[_DESCRIPTION_KEY]
             if (version := json.loads(text)["version"]) != FORMAT_VERSION:
                 raise SealegsError(f"{path} has state format {version!r}; upgrade sealegs to read it")
-            # Cloned, so that no tensor rests on the file, which may change while the classifier lives.
+            # The clones keep any tensor from resting on the file, which may change later.
             tensors = {name: torch.from_numpy(file.get_tensor(name)).clone() for name in file.keys()}  # noqa: SIM118
         if header.get(_CHECKSUM_KEY) != _checksum(text, tensors):
             raise SealegsError(f"the state file {path} is damaged: its checksum does not match")

@@ -1,1 +1,1 @@
-"""Scoring against true labels. No other code sees them."""
+"""Research: runs methods on labelled sets, and redraws the paper. Only its own command imports it."""

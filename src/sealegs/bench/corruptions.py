@@ -9,7 +9,7 @@ from PIL import Image
 from sealegs.errors import SealegsError, quoted
 from sealegs.extras import import_extra
 
-# In the order of the continual benchmark of CoTTA (Wang et al. 2022).
+# These are in the order of the continual benchmark of CoTTA (Wang et al. 2022).
 COMMON = (
     *("gaussian_noise", "shot_noise", "impulse_noise", "defocus_blur", "glass_blur", "motion_blur"),
     *("zoom_blur", "snow", "frost", "fog", "brightness", "contrast", "elastic_transform", "pixelate"),

@@ -1,14 +1,10 @@
-"""Features of image files, computed once and shared by every run that asks for the same."""
+"""A stream's rows as a source. Its images are encoded once, into a cache in the output folder."""
 
-import hashlib
-import io
-import os
-import sqlite3
+import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import suppress
 from dataclasses import replace
-from itertools import compress
 from pathlib import Path
 from statistics import median
 
@@ -16,175 +12,123 @@ import numpy as np
 import torch
 from PIL.Image import Image
 
-from sealegs.batch import Batch, Feature
+from sealegs.atomic import write_atomically
+from sealegs.batch import Feature
 from sealegs.bench.sets import LabelledSet
 from sealegs.bench.streams import Indices, Stream
-from sealegs.errors import SealegsError, brief
-from sealegs.inputs.embedding_file import EmbeddingFile
-from sealegs.inputs.encoding import encode_images
-from sealegs.inputs.item import Item
-from sealegs.inputs.rows import Rows, regroup
-from sealegs.inputs.source import Source
+from sealegs.cache import Cache
+from sealegs.inputs.embeddings import EmbeddingFile
+from sealegs.inputs.encoder import encode
+from sealegs.inputs.source import Images, Item, Source
 from sealegs.model.clip import Model
 from sealegs.model.devices import device_name
-from sealegs.progress import Progress, reporting
+from sealegs.rows import Chunk, Progress, Row, rechunk, reporting
 
-STORE_NAME = "features-v1.sqlite"
+_TIMES_FILE = "encoding-times.json"
 _IMAGES_AT_A_TIME = 16
 _EMBEDDINGS_AT_A_TIME = 256
 
 
-def file_identity(file: Path) -> bytes:
-    """It changes when the file does. A file that is gone has one too, and fails when it is read."""
-    stamp = (file.stat().st_size, file.stat().st_mtime_ns) if file.exists() else None
-    return os.fsencode(os.path.realpath(file)) + repr(stamp).encode()
-
-
 class StreamSource(Source):
-    """A stream's rows with no paths and no labels. `encode` must come before `read`."""
+    """It gives no paths and no labels, and starts after the `done` rows of an unfinished run."""
 
-    def __init__(self, stream: Stream, folder: Path, seed: int, start: int = 0) -> None:
-        self._stream = stream
-        self._store = folder / STORE_NAME
-        self._seed = seed
-        self._start = start
-        self.size = len(stream) - start
-        self._errors: dict[Path, str] = {}
+    has_images = False
 
-    def encode(
-        self, model: Model, features: Mapping[str, Feature], progress: Progress | None
-    ) -> float | None:
-        """Store what is missing. Returns the seconds that the stored features take for the whole stream.
+    def __init__(self, stream: Stream, folder: Path, seed: int, done: int = 0) -> None:
+        self._stream, self._folder, self._seed, self._done = stream, folder, seed, done
+        self.size = len(stream) - done
 
-        That is the median time of an image, times their number, so a pause or a busy spell does not count.
-        """
-        if isinstance(self._stream.set.content, EmbeddingFile):
-            return None
-        seconds = 0.0
-        with self._connect() as store:
-            for name, feature in features.items():
-                if feature.recipe is not None:
-                    for part, rows in self._stream.parts:
-                        times = self._fill(store, model, name, feature, part, _files(part, rows), progress)
-                        seconds += median(times or [0]) * len(times)
-        return seconds
+    def items(self) -> Iterator[Item]:
+        return iter(())
 
-    def read(self, model: Model, features: Mapping[str, Feature]) -> Iterator[Rows]:
-        done = self._start
+    def stored_chunks(self, model: Model, features: Mapping[str, Feature]) -> Iterator[Chunk]:
+        done = self._done
         for part, rows in self._stream.parts:
             rows, done = rows[done:], max(0, done - len(rows))
             if isinstance(part.content, EmbeddingFile):
-                yield from _take(Rows.join(list(part.content.read(model, features))), rows)
-                continue
-            with self._connect() as store:
-                for start in range(0, len(rows), _IMAGES_AT_A_TIME):
-                    files = _files(part, rows[start : start + _IMAGES_AT_A_TIME])
-                    yield self._rows(store, model, features, part, files)
+                chunks = _take(Chunk.join(list(encode(part.content, model, features))), rows)
+            else:
+                chunks = self._encode(model, features, part, [part.content[row] for row in rows])
+                chunks = rechunk(chunks, _IMAGES_AT_A_TIME)
+            yield from (Chunk([Row(None, row.error) for row in chunk.rows], chunk.batch) for chunk in chunks)
 
-    def _fill(
+    def fill_cache(
+        self, model: Model, features: Mapping[str, Feature], progress: Progress | None
+    ) -> float | None:
+        """Encode what the cache lacks, and return the seconds that the whole stream's encoding stands for."""
+        seconds = 0.0
+        for part, rows in self._stream.parts:
+            if isinstance(part.content, EmbeddingFile):
+                return None
+            for name, feature in features.items():
+                if feature.recipe is not None:
+                    files = [part.content[row] for row in rows]
+                    seconds += len(files) * self._seconds_an_image(
+                        model, {name: feature}, part, files, progress
+                    )
+        return seconds
+
+    def _seconds_an_image(
         self,
-        store: sqlite3.Connection,
         model: Model,
-        name: str,
-        feature: Feature,
+        feature: Mapping[str, Feature],
         part: LabelledSet,
         files: Sequence[Path],
         progress: Progress | None,
-    ) -> list[float]:
-        keys = {file: self._key(model, feature, part, file) for file in files}
-        query = "SELECT seconds FROM features WHERE key = ?"
-        missing = [file for file, key in keys.items() if not store.execute(query, (key,)).fetchone()]
-        waiting, clock = iter(missing), time.perf_counter()
-        # Enough images to a run that its time does not depend on which thread finished first.
+    ) -> float:
+        """The median keeps a pause or a busy spell out. Later runs read it from a file."""
+        [(name, recipe)] = [(name, each.recipe) for name, each in feature.items()]
+        # A chunk is large enough that its time does not depend on which thread finished first.
         size = max(model.image.crops_at_a_time, 2 * torch.get_num_threads())
-        runs = regroup(self._compute(model, {name: feature}, part, missing), size, size)
-        for rows in reporting(runs, progress if missing else None, f"Encoding ({name})", len(missing)):
-            seconds = (time.perf_counter() - clock) / len(rows)
-            values = iter(rows.batch.tensors.get(name, ()))
-            with store:
-                for error, file in zip(rows.errors, waiting, strict=False):
-                    if error:
-                        self._errors[file] = error
-                    else:
-                        np.save(content := io.BytesIO(), next(values).numpy())
-                        row = (keys[file], seconds, content.getvalue())
-                        store.execute("INSERT OR REPLACE INTO features VALUES (?, ?, ?)", row)
-            clock = time.perf_counter()
-        return [store.execute(query, (keys[f],)).fetchone()[0] for f in files if f not in self._errors]
 
-    def _rows(
+        def timed(chunks: Iterator[Chunk]) -> list[float]:
+            times, clock = [], time.perf_counter()
+            for chunk in reporting(rechunk(chunks, size), progress, f"Encoding ({name})", len(files)):
+                if encoded := sum(not (row.error or row.from_cache) for row in chunk.rows):
+                    times.append((time.perf_counter() - clock) / encoded)
+                clock = time.perf_counter()
+            return times
+
+        times, known = timed(self._encode(model, feature, part, files)), {}
+        with suppress(OSError, ValueError):
+            known = json.loads((self._folder / _TIMES_FILE).read_text())
+        key = ascii(
+            (model.cache_key, device_name(model.image.device), recipe, part.name, str(part.corruption))
+        )
+        if key not in known:
+            times = times or timed(self._encode(model, feature, part, files[:size], cached=False))
+            known[key] = median(times or [0])
+            with write_atomically(self._folder / _TIMES_FILE) as file:
+                file.write(json.dumps(known).encode())
+        return float(known[key])
+
+    def _encode(
         self,
-        store: sqlite3.Connection,
         model: Model,
         features: Mapping[str, Feature],
         part: LabelledSet,
         files: Sequence[Path],
-    ) -> Rows:
-        errors = [self._errors.get(file) for file in files]
-        if not (readable := list(compress(files, (error is None for error in errors)))):
-            return Rows([None] * len(files), errors, Batch({}))
-        tensors = {}
-        for name, feature in features.items():
-            if feature.recipe is None:
-                runs = list(self._compute(model, {name: feature}, part, readable))
-                found = [row for rows in runs for row in rows.batch.tensors.get(name, ())]
-            else:
-                query = "SELECT content FROM features WHERE key = ?"
-                keys = (self._key(model, feature, part, file) for file in readable)
-                stored = (row for key in keys for row in store.execute(query, (key,)))
-                found = [torch.from_numpy(np.load(io.BytesIO(content))) for (content,) in stored]
-            if len(found) != len(readable):
-                raise SealegsError(f"the images of {part.name} changed during the run; run it again")
-            tensors[name] = torch.stack(found)
-        return Rows([None] * len(files), errors, Batch(tensors))
-
-    def _compute(
-        self, model: Model, features: Mapping[str, Feature], part: LabelledSet, files: Sequence[Path]
-    ) -> Iterator[Rows]:
+        *,
+        cached: bool = True,
+    ) -> Iterator[Chunk]:
         if (corruption := part.corruption) and not part.already_corrupted:
 
             def corrupting(feature: Feature) -> Feature:
                 def prepare(image: Image) -> torch.Tensor:
                     return feature.prepare(corruption.apply(image, self._seed))
 
+                recipe = feature.recipe and f"{feature.recipe}, after {corruption} with seed {self._seed}"
                 # The corruptions draw from NumPy's global generator.
-                return replace(feature, prepare=prepare, thread_safe=False)
+                return replace(feature, prepare=prepare, recipe=recipe, thread_safe=False)
 
             features = {name: corrupting(feature) for name, feature in features.items()}
-        return encode_images((Item(None, file) for file in files), model, features)
-
-    def _key(self, model: Model, feature: Feature, part: LabelledSet, file: Path) -> bytes:
-        corruption = (str(part.corruption), self._seed) if part.corruption else None
-        settings = (
-            model.fingerprint,
-            model.image.settings,
-            device_name(model.image.device),
-            feature.recipe,
-            corruption,
-        )
-        return hashlib.sha256(repr(settings).encode() + file_identity(file)).digest()
-
-    @contextmanager
-    def _connect(self) -> Iterator[sqlite3.Connection]:
-        try:
-            with closing(sqlite3.connect(self._store, timeout=60)) as store:
-                store.execute(
-                    "CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, seconds REAL, content BLOB)"
-                )
-                yield store
-        except sqlite3.Error as error:
-            raise SealegsError(f"cannot use the stored features in {self._store}: {brief(error)}") from error
+        return encode(Images(files), model.with_cache(Cache(self._folder) if cached else None), features)
 
 
-def _files(part: LabelledSet, rows: Indices) -> list[Path]:
-    assert not isinstance(part.content, EmbeddingFile)
-    return [part.content[row] for row in rows]
-
-
-def _take(whole: Rows, wanted: Indices) -> Iterator[Rows]:
-    readable = np.array([error is None for error in whole.errors])
+def _take(whole: Chunk, wanted: Indices) -> Iterator[Chunk]:
+    readable = np.array([row.error is None for row in whole.rows])
     place_in_batch = readable.cumsum() - 1
     for start in range(0, len(wanted), _EMBEDDINGS_AT_A_TIME):
         rows = wanted[start : start + _EMBEDDINGS_AT_A_TIME]
         batch = whole.batch[torch.from_numpy(place_in_batch[rows[readable[rows]]])]
-        yield Rows([None] * len(rows), [whole.errors[row] for row in rows], batch)
+        yield Chunk([whole.rows[row] for row in rows], batch)

@@ -15,7 +15,7 @@ from sealegs.bench.sets import (
     read_labelled_file,
 )
 from sealegs.errors import SealegsError, brief
-from sealegs.inputs.embedding_file import EmbeddingFile
+from sealegs.inputs.embeddings import EmbeddingFile
 from sealegs.model.backbones import BACKBONES
 
 
@@ -74,7 +74,7 @@ def _embedding_files(root: Path, name: str, model: str | None) -> list[Path]:
 
 
 def _from_other_backbone(file: Path, model: str | None) -> bool:
-    """By name alone. Any other mismatch is refused later, by the weights' fingerprint."""
+    """This compares names alone. Any other mismatch is refused later, by the weights' fingerprint."""
     made_by = EmbeddingFile(file).model_name
     return model in BACKBONES and made_by in BACKBONES and made_by != model
 

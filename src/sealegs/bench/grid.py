@@ -12,7 +12,7 @@ from sealegs.bench.runner import CALLS, Contender, Runner
 from sealegs.bench.sets import LabelledSet
 from sealegs.bench.streams import CONTINUAL, Stream, check_kind, continual_stream, draw_stream, read_stream
 from sealegs.errors import SealegsError, quoted
-from sealegs.inputs.embedding_file import EmbeddingFile
+from sealegs.inputs.embeddings import EmbeddingFile
 from sealegs.methods import find_method
 from sealegs.model.backbones import BACKBONES, DEFAULT_MODEL
 
@@ -22,7 +22,7 @@ def contenders_from(methods: Sequence[str], settings: Mapping[str, str]) -> list
     contenders, used = [], set()
     for method in methods:
         options_type, own = find_method(method).options_type, {}
-        # Those for one method come last, and win.
+        # The settings for one method come last, and win.
         for key in sorted(settings, key=lambda key: "." in key):
             owner, _, name = key.rpartition(".")
             if owner == method.replace("-", "_") or (not owner and name in options_type.model_fields):
@@ -96,6 +96,6 @@ class Grid:
     def _model_for(self, labelled: LabelledSet) -> str:
         if self.model is not None:
             return self.model
-        # Only the two short names: a file must not choose what is downloaded.
+        # Only the two short names are taken, since a file must not choose what is downloaded.
         made_by = labelled.content.model_name if isinstance(labelled.content, EmbeddingFile) else None
         return made_by if made_by is not None and made_by in BACKBONES else DEFAULT_MODEL

@@ -83,7 +83,7 @@ class Aircraft(Layout):
 @dataclass(frozen=True)
 class ImageNetFolders(Layout):
     inside: tuple[str, ...]
-    """Where the class folders may be, below the set's own."""
+    """The class folders may be in any of these, below the set's own."""
     all_classes: bool = True
     """ImageNet-A and -R are scored over their own 200 classes alone."""
     numbered: bool = False

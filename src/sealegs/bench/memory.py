@@ -12,7 +12,7 @@ _PROCESS = Path("/proc/self")
 
 
 class PeakMemory:
-    """On CUDA, the most that torch has allocated. On Linux, the whole process's resident memory."""
+    """Measures torch's allocations on CUDA, and the whole process's resident memory on Linux."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
@@ -26,7 +26,7 @@ class PeakMemory:
             try:
                 (_PROCESS / "clear_refs").write_text("5")
                 self._measurable = True
-            except OSError:  # some sandboxes cannot reset the peak
+            except OSError:  # Some sandboxes cannot reset the peak.
                 pass
 
     def gigabytes(self) -> float | None:

@@ -1,27 +1,25 @@
 """Describing a run fully enough to repeat it."""
 
 import hashlib
-import inspect
+import os
 import platform
 from importlib.metadata import version
 from pathlib import Path
 
 import torch
 
-from sealegs.bench.features import file_identity
 from sealegs.bench.records import Protocol
+from sealegs.bench.revisions import method_digest
 from sealegs.bench.streams import Stream
 from sealegs.classifier import Classifier
-from sealegs.inputs.embedding_file import EmbeddingFile
-from sealegs.methods import parts
-from sealegs.methods.parts.method import LearningMethod, Method
+from sealegs.inputs.embeddings import EmbeddingFile
+from sealegs.methods.parts.method import LearningMethod
 from sealegs.model.devices import device_name
 
 _PACKAGES = ("sealegs", "torch", "torchvision", "open_clip_torch", "numpy", "pillow")
 
 
 def describe(stream: Stream, classifier: Classifier, call: str) -> Protocol:
-    """The classifier's own classes do not matter here."""
     method = classifier.method
     return Protocol(
         set=stream.set.name,
@@ -32,7 +30,7 @@ def describe(stream: Stream, classifier: Classifier, call: str) -> Protocol:
         data_digest=_data_digest(stream),
         seed=classifier.seed,
         method=classifier.method_name,
-        method_digest=_source_digest(type(method)),
+        method_digest=method_digest(type(method)),
         options=classifier.options.model_dump(mode="json"),
         prompts=list(classifier.options.fixed_templates()),
         views=[feature.recipe or name for name, feature in method.features().items()],
@@ -61,14 +59,14 @@ def _data_digest(stream: Stream) -> str:
     digest.update(repr(None if stream.rare is None else stream.rare.tolist()).encode())
     for part, rows in stream.parts:
         if isinstance(part.content, EmbeddingFile):
-            digest.update(file_identity(part.content.path) + repr(rows.tolist()).encode())
+            digest.update(_file_identity(part.content.path) + repr(rows.tolist()).encode())
         else:
             for row in rows:
-                digest.update(file_identity(part.content[row]))
+                digest.update(_file_identity(part.content[row]))
     return digest.hexdigest()[:16]
 
 
-def _source_digest(method: type) -> str:
-    own = (inspect.getsourcefile(base) for base in method.__mro__ if issubclass(base, Method))
-    files = [*(Path(file) for file in own if file), *sorted(Path(parts.__file__).parent.glob("*.py"))]
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
+def _file_identity(file: Path) -> bytes:
+    """Stored runs are named by this, so its recipe must not change. A file that is gone has one too."""
+    stamp = (file.stat().st_size, file.stat().st_mtime_ns) if file.exists() else None
+    return os.fsencode(os.path.realpath(file)) + repr(stamp).encode()

@@ -14,7 +14,7 @@ FORMAT_VERSION = 1
 
 
 class Protocol(BaseModel):
-    """All that decides a result. A run is skipped only if one with the same protocol has finished."""
+    """This is all that decides a result. A run is skipped only if one with its protocol has finished."""
 
     set: str
     corruptions: list[str]
@@ -22,11 +22,11 @@ class Protocol(BaseModel):
     order: str
     images: int
     data_digest: str
-    """Of the class names, and of each row's file and label, in order."""
+    """This is a digest of the class names, and of each row's file and label, in order."""
     seed: int
     method: str
     method_digest: str
-    """Of the source of the method's class, its bases and the shared parts, so that an edit runs again."""
+    """This is a digest of the method's source, so that an edited method runs again."""
     options: dict[str, Any]
     prompts: list[str]
     views: list[str]
@@ -41,7 +41,7 @@ class Protocol(BaseModel):
 
 
 class Scores(BaseModel):
-    """In percent. `zero_shot` is plain CLIP with the method's own prompts, on the same images."""
+    """The figures are in percent. `zero_shot` is plain CLIP with the same prompts and images."""
 
     images: int
     accuracy: float
@@ -75,7 +75,7 @@ class Record(BaseModel):
     classes: list[str]
     scores: Scores
     parts: dict[str, Scores]
-    """The same for the rare frames alone, or for each corruption of a continual stream."""
+    """These score the rare frames alone, or each corruption of a continual stream."""
     encode_seconds: float | None
     dropped_updates: int
     outcome: Outcome

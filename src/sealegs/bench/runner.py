@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from sealegs.batch import EMBEDDING
-from sealegs.bench import metrics
 from sealegs.bench.features import StreamSource
 from sealegs.bench.memory import PeakMemory
 from sealegs.bench.protocol import describe, environment
@@ -22,7 +21,8 @@ from sealegs.errors import SealegsError
 from sealegs.methods import find_method
 from sealegs.model.clip import Model
 from sealegs.model.loading import load_model
-from sealegs.progress import Progress
+from sealegs.rows import Progress
+from sealegs.scoring import metrics
 
 CALLS = ("step", "fit_predict")
 SECONDS_BETWEEN_SAVES = 60.0
@@ -48,7 +48,7 @@ class Runner:
         self._model: tuple[str, Model] | None = None
 
     def model(self, name: str) -> Model:
-        """In fp32, as the papers' figures are. One at a time: a second would count in the peak memory."""
+        """Models run in fp32, as in the papers. A second one is not kept, as it would add to the peak."""
         if self._model is None or self._model[0] != name:
             self._model = None
             self._model = name, load_model(name, device=self.device, precision="fp32")
@@ -57,10 +57,13 @@ class Runner:
     def needs_images(
         self, contender: Contender, model: str, stored: Set[str] = frozenset([EMBEDDING])
     ) -> bool:
-        return not self._probe(contender, model).method.features().keys() <= stored
+        method = find_method(contender.method)
+        options = method.options_type.parse(contender.method, contender.settings)
+        return not method.features_for(self.model(model), options, self.seed).keys() <= stored
 
     def run(self, stream: Stream, contender: Contender, model: str, call: str = "step") -> Record:
-        protocol = describe(stream, self._probe(contender, model), call)
+        classifier = self._classifier(stream.set.classes, contender, model)
+        protocol = describe(stream, classifier, call)
         path = self.folder / "runs" / f"{protocol.key()}.json"
         if path.exists():
             return read_json(path, Record)
@@ -71,10 +74,8 @@ class Runner:
         outcome = unfinished.outcome()
         if done := len(outcome.predictions):
             classifier = Classifier.load(unfinished.state(done), self.model(model), method=contender.method)
-        else:
-            classifier = self._classifier(stream.set.classes, contender, model)
-        source = StreamSource(stream, self.folder, self.seed, start=done)
-        encode_seconds = source.encode(classifier.model, classifier.method.features(), self.progress)
+        source = StreamSource(stream, self.folder, self.seed, done)
+        encode_seconds = source.fill_cache(classifier.model, classifier.features, self.progress)
         self._follow(classifier, source, call, outcome, unfinished)
         record = Record(
             protocol=protocol,
@@ -93,10 +94,6 @@ class Runner:
     def _follow(
         self, classifier: Classifier, source: StreamSource, call: str, so_far: Outcome, saved: "_Unfinished"
     ) -> None:
-        # Of classes with one name, the first wins every tie.
-        index_of: dict[str | None, int] = {
-            c.label: k for k, c in reversed(list(enumerate(classifier.classes)))
-        }
         if call == "step":
             resume = bool(so_far.predictions)
             results = classifier.iter_step(source, flush=True, resume=resume, progress=self.progress)
@@ -112,19 +109,15 @@ class Runner:
         for result in results:
             so_far.predictions += result.indices.tolist()
             so_far.confidences += result.confidences.astype(float).round(6).tolist()
-            so_far.zero_shot_predictions += [index_of.get(label, -1) for label in result.zero_shot_labels]
+            so_far.zero_shot_predictions += result.zero_shot_indices.tolist()
             if call == "step" and time.perf_counter() - clock >= SECONDS_BETWEEN_SAVES:
                 note_cost()
                 saved.save(classifier, so_far)
                 clock = time.perf_counter()
         note_cost()
 
-    def _probe(self, contender: Contender, model: str) -> Classifier:
-        """What a method asks for does not depend on the classes, and two are quick to encode."""
-        return self._classifier(("cat", "dog"), contender, model)
-
     def _classifier(self, classes: tuple[str, ...], contender: Contender, model: str) -> Classifier:
-        # Checked here too, or a setting named seed would reach Classifier as one of its own keywords.
+        # Without this check, a setting named seed would reach Classifier as one of its own keywords.
         find_method(contender.method).options_type.parse(contender.method, contender.settings)
         with _ignoring_twins():
             return Classifier(

@@ -11,8 +11,8 @@ from sealegs.bench.corruptions import Corruption
 from sealegs.errors import SealegsError, quoted
 from sealegs.inputs.class_files import read_classes
 from sealegs.inputs.classes import as_classes
-from sealegs.inputs.embedding_file import EmbeddingFile
-from sealegs.inputs.folder import Folder
+from sealegs.inputs.embeddings import EmbeddingFile
+from sealegs.inputs.loose_files import Folder
 from sealegs.model.imagenet import imagenet_names
 
 CLASS_FOLDERS = "FOLDER/<class name>/<images>"

@@ -27,9 +27,9 @@ class Stream:
     parts: Sequence[tuple[LabelledSet, Indices]]
     """Each set and its rows, in order. Only a continual stream has more than one."""
     order: str
-    """Where the order came from."""
+    """This says where the order came from."""
     rare: Indices | None = None
-    """Where a frame of another class stands in a run."""
+    """These are the places at which a lone frame of another class stands."""
 
     @property
     def set(self) -> LabelledSet:
@@ -48,12 +48,12 @@ def _sorted(labels: Indices, _: np.random.Generator) -> Indices:
 
 
 def _bursts(labels: Indices, random: np.random.Generator) -> Indices:
-    runs = []
+    bursts = []
     for label in np.unique(labels):
         rows = np.flatnonzero(labels == label)
         ends = random.geometric(1 / _MEAN_BURST, len(rows)).cumsum()
-        runs += np.split(rows, ends[ends < len(rows)])
-    return np.concatenate([runs[run] for run in random.permutation(len(runs))])
+        bursts += np.split(rows, ends[ends < len(rows)])
+    return np.concatenate([bursts[burst] for burst in random.permutation(len(bursts))])
 
 
 def _tail(labels: Indices, random: np.random.Generator) -> Indices:

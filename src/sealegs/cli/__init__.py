@@ -4,7 +4,10 @@ import io
 import os
 import signal
 import sys
+import warnings
+from collections.abc import Callable
 from types import FrameType
+from typing import Any
 
 
 def main() -> int:
@@ -30,9 +33,46 @@ def main() -> int:
 
 def run(arguments: list[str]) -> int:
     """Run a command and return its exit status. Bad input ends in one line on standard error."""
-    from sealegs.cli.app import run_app
+    import typer
 
-    return run_app(arguments)
+    from sealegs.cli.terminal import say
+    from sealegs.errors import SealegsError, brief
+
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+            words = [*arguments, "--help"] if arguments in ([], ["bench"]) else arguments
+            return int(_commands()(words, prog_name="sealegs", standalone_mode=False) or 0)
+    except typer.TyperException as error:
+        say(f"error: {error.format_message()} (see --help)")
+        return error.exit_code
+    except SealegsError as error:
+        say(f"error: {error}")
+    except OSError as error:
+        say(f"error: {brief(error)}" + (f": {error.filename}" if error.filename else ""))
+    return 1
+
+
+def _commands() -> Callable[..., Any]:
+    """Each command imports torch only once it runs, so that `--help` is quick."""
+    import typer
+
+    from sealegs.cli import bench, cache, check, classify, demo, embed, flags, methods, serve
+
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown")
+    app.callback()(flags.before_any_command)
+    for command in (
+        classify.classify,
+        embed.embed,
+        serve.serve,
+        cache.cache,
+        methods.methods,
+        check.check,
+        demo.demo,
+    ):
+        app.command()(command)
+    app.add_typer(bench.bench, name="bench")
+    return app
 
 
 def _stop(number: int, frame: FrameType | None) -> None:

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sealegs.cli.arguments import DeviceOption, ModelOption
-from sealegs.cli.request import parse_settings
+from sealegs.cli import flags
+from sealegs.cli.flags import flag
 from sealegs.cli.terminal import say, show_progress
 from sealegs.errors import SealegsError, quoted
 from sealegs.methods import DEFAULT_METHOD
-from sealegs.model.backbones import BACKBONES, DEFAULT_MODEL
+from sealegs.model.backbones import BACKBONES
 
 if TYPE_CHECKING:
     from sealegs.bench.records import Protocol
@@ -29,19 +29,12 @@ _DEFAULT_FOLDER = Path("bench-results")
 
 Data = Annotated[
     list[Path] | None,
-    typer.Option(
-        metavar="FOLDER", help="Where sets are looked up by name. Repeat it; the first that has one wins."
-    ),
+    flag("FOLDER", "Where sets are looked up by name. Repeat it; the first that has one wins."),
 ]
-Output = Annotated[
-    Path,
-    typer.Option("--output", "-o", metavar="FOLDER", help="Holds the tables, the runs and the encodings."),
-]
-Seed = Annotated[int, typer.Option(metavar="N", min=0, help="Sets orders, subsets, views and corruptions.")]
-Limit = Annotated[int | None, typer.Option(metavar="N", min=1, help="A random subset of each set.")]
-Methods = Annotated[
-    list[str] | None, typer.Option("--method", metavar="NAMES", help="Names or module:Class, between commas.")
-]
+Output = Annotated[Path, flag("FOLDER", "Holds the tables, the runs and the encodings.", "--output", "-o")]
+Seed = Annotated[int, flag("N", "Sets orders, subsets, views and corruptions.", min=0)]
+Limit = Annotated[int | None, flag("N", "A random subset of each set.", min=1)]
+Methods = Annotated[list[str] | None, flag("NAMES", "Names or module:Class, between commas.", "--method")]
 
 
 @bench.command()
@@ -57,36 +50,28 @@ def run(
     methods: Methods = None,
     settings: Annotated[
         list[str] | None,
-        typer.Option(
-            "--set", metavar="OPTION=VALUE", help="For all that have it, or METHOD.OPTION=VALUE for one."
-        ),
+        flag("OPTION=VALUE", "For all that have it, or METHOD.OPTION=VALUE for one.", "--set"),
     ] = None,
     stream: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="KINDS",
-            help="shuffled, sorted, bursts, tail, few, small, rare or continual, between commas.",
+        flag(
+            "KINDS",
+            "shuffled, sorted, bursts, tail, few, small, rare or continual, between commas.",
             show_default="shuffled",
         ),
     ] = None,
     call: Annotated[
-        list[str] | None,
-        typer.Option(metavar="CALLS", help="step, fit_predict or both.", show_default="step"),
+        list[str] | None, flag("CALLS", "step, fit_predict or both.", show_default="step")
     ] = None,
     corrupt: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="NAME:SEVERITY", help="Such as fog:3. A continual stream takes several in turn."
-        ),
+        list[str] | None, flag("NAME:SEVERITY", "Such as fog:3. A continual stream takes several in turn.")
     ] = None,
-    orders: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", help="Take each stream's rows from FOLDER/SET.json.")
-    ] = None,
+    orders: Annotated[Path | None, flag("FOLDER", "Take each stream's rows from FOLDER/SET.json.")] = None,
     limit: Limit = None,
-    model: ModelOption = None,
+    model: flags.Model = None,
     output: Output = _DEFAULT_FOLDER,
     seed: Seed = 0,
-    device: DeviceOption = "auto",
+    device: flags.Device = "auto",
 ) -> None:
     """Score methods on labelled sets, each beside zero-shot."""
     from sealegs.bench.corruptions import Corruption
@@ -97,7 +82,7 @@ def run(
     grid = Grid(
         list(dict.fromkeys(sets)),
         DataFolders([*data, Path()] if data else ()),
-        contenders_from(_distinct(methods) or ["zero-shot", DEFAULT_METHOD], parse_settings(settings or [])),
+        contenders_from(_distinct(methods) or ["zero-shot", DEFAULT_METHOD], flags.parse_settings(settings)),
         _distinct(stream) or ["shuffled"],
         [name.replace("-", "_") for name in _distinct(call)] or ["step"],
         [Corruption.parse(text) for text in _listed(corrupt)],
@@ -115,24 +100,22 @@ def run(
 def table1(
     data: Data = None,
     limit: Limit = None,
-    pixel_limit: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="A subset for CoTTA and RMT.")
-    ] = None,
+    pixel_limit: Annotated[int | None, flag("N", "A subset for CoTTA and RMT.", min=1)] = None,
     view_limit: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="A subset for the methods that take 64 views.")
+        int | None, flag("N", "A subset for the methods that take 64 views.", min=1)
     ] = None,
-    model: ModelOption = None,
+    model: flags.Model = None,
     output: Output = _DEFAULT_FOLDER,
     seed: Seed = 0,
-    device: DeviceOption = "auto",
+    device: flags.Device = "auto",
 ) -> None:
     """The paper's Table 1: the accuracy, time and memory of SCP and its seven baselines."""
     from sealegs.bench.finding import DataFolders
-    from sealegs.bench.paper.table1 import Limits, run_table1
+    from sealegs.bench.paper.table1 import Subsets, run_table1
 
-    folders, limits = DataFolders(data or ()), Limits(limit, pixel_limit, view_limit)
+    folders, limits = DataFolders(data or ()), Subsets(limit, pixel_limit, view_limit)
     with _running(output, seed, device) as runner:
-        tables, entries = run_table1(runner, folders, DEFAULT_MODEL if model is None else model, limits)
+        tables, entries = run_table1(runner, folders, flags.model_or_default(model), limits)
     _report(output / "table1", tables, entries)
 
 
@@ -147,14 +130,11 @@ def figure(
     data: Data = None,
     limit: Limit = None,
     models: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--model", metavar="NAME", help="Repeat it for more.", show_default=" and ".join(BACKBONES)
-        ),
+        list[str] | None, flag("NAME", "Repeat it for more.", "--model", show_default=" and ".join(BACKBONES))
     ] = None,
     output: Output = _DEFAULT_FOLDER,
     seed: Seed = 0,
-    device: DeviceOption = "auto",
+    device: flags.Device = "auto",
 ) -> None:
     """One of the paper's figures: SCP with one option varied."""
     from sealegs.bench.finding import DataFolders
@@ -163,7 +143,7 @@ def figure(
 
     if (ablation := ABLATIONS.get(name := name.lower())) is None:
         raise SealegsError(f"unknown figure {quoted(name)}; choose from {', '.join(ABLATIONS)}")
-    figure_type()  # a missing extra is reported now, not after the runs
+    figure_type()  # A missing extra is reported now, not after the runs.
     found = {model: find_scenarios(ablation, DataFolders(data or ()), model) for model in models or BACKBONES}
     with _running(output, seed, device) as runner:
         panels = [run_panel(ablation, runner, sets, model, limit) for model, sets in found.items()]
@@ -181,16 +161,16 @@ def rates(
     ] = None,
     data: Data = None,
     methods: Methods = None,
-    model: ModelOption = None,
+    model: flags.Model = None,
     output: Output = _DEFAULT_FOLDER,
     seed: Seed = 0,
-    device: DeviceOption = "auto",
+    device: flags.Device = "auto",
 ) -> None:
     """The search that set the baselines' learning rates. Any method with an lr option can take it."""
     from sealegs.bench.finding import DataFolders
     from sealegs.bench.paper.rates import METHODS, SETS, search_rates
 
-    folders, chosen = DataFolders(data or ()), DEFAULT_MODEL if model is None else model
+    folders, chosen = DataFolders(data or ()), flags.model_or_default(model)
     with _running(output, seed, device) as runner:
         table, entries = search_rates(runner, folders, chosen, _distinct(methods) or METHODS, sets or SETS)
     _report(output / "rates", [table], entries)

@@ -4,15 +4,15 @@ from typing import Annotated, Literal
 
 import typer
 
-from sealegs.cli.arguments import CacheOption
+from sealegs.cli import flags
 
 
 def cache(
     action: Annotated[Literal["show", "clear"], typer.Argument(help="`clear` empties it.")] = "show",
-    folder: CacheOption = None,
+    folder: flags.Cache = None,
 ) -> None:
     """Show where the cache is and what it holds, or empty it."""
-    from sealegs.inputs.cache import Cache
+    from sealegs import Cache
 
     found = Cache(folder)
     megabytes = sum(file.stat().st_size for file in found.files()) / 1e6

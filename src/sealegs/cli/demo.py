@@ -3,34 +3,39 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
-from sealegs.cli.arguments import DeviceOption, Loading, ModelOption, PrecisionOption
-from sealegs.cli.destinations import check_output
+from sealegs.cli import flags
+from sealegs.cli.flags import flag
 from sealegs.cli.terminal import show_progress, show_status
-from sealegs.methods import DEFAULT_METHOD
 
 
 def demo(
-    report: Annotated[Path, typer.Option(metavar="OUT.html", help="The report.")] = Path("sealegs-demo.html"),
-    model: ModelOption = None,
-    device: DeviceOption = "auto",
-    precision: PrecisionOption = "auto",
+    report: Annotated[Path, flag("OUT.html", "The report.")] = Path("sealegs-demo.html"),
+    model: flags.Model = None,
+    device: flags.Device = "auto",
+    precision: flags.Precision = "auto",
 ) -> None:
     """Label the sample images that ship with sealegs, score the labels, and write a report."""
-    from sealegs.bench.demo import CLASSES, CREDIT, load_sample, run_demo
+    from sealegs import Classifier, write_report
+    from sealegs.demo import CLASSES, CREDIT, load_sample
+    from sealegs.outputs.destinations import check_file
 
-    check_output(report, [".html"])
+    check_file(report, [".html"])
     with show_status("Loading the model (the first run downloads it)"):
-        loaded = Loading(device, precision).load(model)
-    sample = load_sample()
-    count = len(sample.labels)
-    print(f"Labelling {count} random test images of {CREDIT},")
-    print(f"from {len(CLASSES)} class names alone, with {loaded.description}.\n", flush=True)
+        adapted = Classifier(CLASSES, model=flags.model_or_default(model), device=device, precision=precision)
+    contenders = {
+        "zero-shot, one prompt": Classifier(CLASSES, "zero-shot", adapted.model, templates=1),
+        "zero-shot, 10 templates": Classifier(CLASSES, "zero-shot", adapted.model, templates=10),
+        f"adapted by {adapted.method_name}": adapted,
+    }
+    images, truth = load_sample()
+    print(f"Labelling {len(images)} random test images of {CREDIT},")
+    print(f"from {len(CLASSES)} class names alone, with {adapted.model.description}.\n", flush=True)
     with show_progress() as progress:
-        scores, page = run_demo(sample, loaded, DEFAULT_METHOD, progress)
-        page.write(report, progress)
-    for name, right in scores.items():
-        print(f"  {name:<26}{right / count:>7.1%}  ({right} of {count})")
+        encoded = adapted.encode(images, progress=progress)
+        results = {name: classifier.fit_predict(encoded) for name, classifier in contenders.items()}
+        write_report([*results.values()][-1], images, report, truth=truth, title=CREDIT, progress=progress)
+    for name, result in results.items():
+        right = sum(label == true for label, true in zip(result.labels, truth, strict=True))
+        print(f"  {name:<26}{right / len(images):>7.1%}  ({right} of {len(images)})")
     print(f"\nOpen {report} to see the images.")
     print('On your own: sealegs classify FOLDER --classes "forest,river" -o labels.csv --report report.html')

@@ -4,11 +4,18 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import rich.progress
 from rich.console import Console
 
-from sealegs.progress import Progress
+from sealegs.errors import count
+
+if TYPE_CHECKING:
+    from sealegs import Source
+    from sealegs.cluster import Cluster
+    from sealegs.model.clip import Model
+    from sealegs.rows import FileCounts, Progress
 
 _SECONDS_BETWEEN_LOG_LINES = 30
 
@@ -19,9 +26,30 @@ def say(*lines: str) -> None:
         print("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line), file=sys.stderr)
 
 
+def say_headline(
+    verb: str,
+    files: "FileCounts",
+    started: float,
+    model: "Model",
+    source: "Source",
+    cluster: "Cluster | None",
+) -> None:
+    where = model.description if source.has_images else f"{model.name} on {model.device}"
+    if cluster and cluster.encoders:
+        where = f"{' and '.join(sorted(cluster.encoders))}, on Ray"
+    cached = f", {files.from_cache:,} of them from the cache" if files.from_cache else ""
+    say(f"{verb} {count(files.read, 'image')} in {time.monotonic() - started:,.0f} s ({where}){cached}.")
+
+
+def say_files(files: "FileCounts", source: "Source", cluster: "Cluster | None") -> None:
+    from sealegs.rows import skipped_line
+
+    say(*filter(None, [files.failures_line(), skipped_line((cluster or source).skipped)]))
+
+
 @contextmanager
-def show_progress(*, bar: bool = True) -> Iterator[Progress]:
-    """A bar on a terminal. In a log, a line now and then."""
+def show_progress(*, bar: bool = True) -> Iterator["Progress"]:
+    """Show a bar on a terminal, and in a log a line now and then."""
     console = Console(stderr=True)
     if not (bar and console.is_interactive):
         yield _log_lines()
@@ -40,12 +68,12 @@ def show_progress(*, bar: bool = True) -> Iterator[Progress]:
 
 @contextmanager
 def show_status(activity: str) -> Iterator[None]:
-    """A spinner, for work whose length is not known. Only a terminal shows it."""
+    """Show a spinner, for work whose length is not known. Only a terminal shows it."""
     with Console(stderr=True).status(activity):
         yield
 
 
-def _log_lines() -> Progress:
+def _log_lines() -> "Progress":
     last = time.monotonic()
 
     def report(stage: str, done: int, total: int | None) -> None:

@@ -1,9 +1,15 @@
-"""What a Ray worker does. Each of these is sent to it once, and called there to start it."""
+"""What travels to a Ray worker: shards of a source, and the jobs that are done on them.
+
+A job is sent to each worker once, and is called there to give the function that does the work.
+"""
 
 import os
 import tempfile
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +17,70 @@ import torch
 
 from sealegs.batch import Feature
 from sealegs.classifier import Classifier
-from sealegs.cluster.shards import Shard, enter
-from sealegs.inputs.cache import Cache
-from sealegs.inputs.encoding import encode_images
-from sealegs.inputs.rows import Rows
+from sealegs.errors import SealegsError
+from sealegs.inputs.encoder import encode
+from sealegs.inputs.source import Images, Item, Source
+from sealegs.methods import find_method
 from sealegs.model.clip import Model
 from sealegs.model.loading import load_model
 from sealegs.result import Result
+from sealegs.rows import Chunk
+
+_LEAST_FILES, _MOST_FILES = 8, 1024
+_SHARDS_A_WORKER = 16
+_MEMBERS, _MEMBER_BYTES = 256, 16 * 2**20
+
+
+@dataclass(frozen=True)
+class Shard:
+    """Consecutive items. Files travel by name, and an archive's members as bytes."""
+
+    items: list[Item]
+    skipped: Mapping[str, int] = field(default_factory=dict)
+    """This counts the other files that the archive turned out to hold when it was read."""
+
+
+def pieces(source: Source, workers: int) -> Iterator[Shard | Source]:
+    """Cut loose files into shards. Each archive stays whole, for `shards_of` to read on the cluster."""
+    size = min(max((source.size or 0) // (_SHARDS_A_WORKER * workers), _LEAST_FILES), _MOST_FILES)
+    for part in source.parts():
+        if part.has_files:
+            items = part.items()
+            while some := list(islice(items, size)):
+                yield Shard(some)
+        else:
+            yield part
+
+
+def shards_of(folder: Path, piece: Shard | Source) -> Iterator[Shard]:
+    """An archive is read once, from its start, and its images are shared out as they come."""
+    if isinstance(piece, Shard):
+        yield piece
+        return
+    _enter(folder)
+    for container in piece.containers:
+        if not os.path.lexists(container):
+            raise unseen_error(container)
+    known, items, size = Counter(piece.skipped), [], 0
+    for item in map(Item.detached, piece.items()):
+        items.append(item)
+        with suppress(SealegsError):
+            size += len(content) if not item.file and isinstance(content := item.load(), bytes) else 0
+        if len(items) == _MEMBERS or size >= _MEMBER_BYTES:
+            yield Shard(items)
+            items, size = [], 0
+    yield Shard(items, Counter(piece.skipped) - known)
+
+
+def unseen_error(file: Path) -> SealegsError:
+    """Without this, a node with no mount would fail its rows, and the run would end as if all were well."""
+    return SealegsError(f"a Ray worker cannot see {file}; every node needs the images at the same path")
+
+
+def _enter(folder: Path) -> None:
+    """Work in the driver's folder, where relative paths and a method's module start from."""
+    with suppress(OSError):
+        os.chdir(folder)
 
 
 @dataclass(frozen=True)
@@ -31,7 +94,7 @@ class Setup:
     threads: int
 
     def load(self) -> Model:
-        enter(self.folder)
+        _enter(self.folder)
         torch.set_num_threads(self.threads)
         # What Ray calls a GPU may be Apple's, or a card beside a build of torch that has no CUDA.
         device = "cpu" if self.device == "auto" and not torch.cuda.is_available() else self.device
@@ -42,12 +105,11 @@ class Setup:
 
 @dataclass(frozen=True)
 class EncodedShard:
-    rows: Rows
-    reused: int
+    chunk: Chunk
     skipped: Mapping[str, int]
     encoder: str
-    unseen: list[str | os.PathLike[str]]
-    """The files that were not there, for this worker."""
+    unseen: list[Path]
+    """These files were not there, for this worker."""
 
 
 @dataclass(frozen=True)
@@ -59,14 +121,13 @@ class Encoding:
         model = self.setup.load()
         features = self.features(model)
 
-        def encode(shard: Shard) -> EncodedShard:
-            cache = Cache.chosen(self.setup.cache)
-            rows = Rows.join(list(encode_images(shard.items, model, features, cache)))
-            failed = (item.file for item, error in zip(shard.items, rows.errors, strict=True) if error)
+        def encode_shard(shard: Shard) -> EncodedShard:
+            chunk = Chunk.join(list(encode(Images(shard.items), model, features)))
+            failed = (item.file for item, row in zip(shard.items, chunk.rows, strict=True) if row.error)
             unseen = [file for file in failed if file and not os.path.lexists(file)]
-            return EncodedShard(rows, cache.reused if cache else 0, shard.skipped, model.description, unseen)
+            return EncodedShard(chunk, shard.skipped, model.description, unseen)
 
-        return encode
+        return encode_shard
 
 
 @dataclass(frozen=True)
@@ -75,15 +136,13 @@ class Labelling:
     method: str
     state: bytes
 
-    def __call__(self) -> Callable[[Rows], Result]:
+    def __call__(self) -> Callable[[Chunk], Result]:
         model = self.setup.load()
         with tempfile.TemporaryDirectory() as folder:
             (file := Path(folder, "state")).write_bytes(self.state)
-            return Classifier.load(file, model, method=self.method).labeller.label
+            return Classifier.load(file, model, method=self.method).label
 
 
-def features_of_method(
-    method: str, seed: int, options: dict[str, Any], model: Model
-) -> Mapping[str, Feature]:
-    """They do not depend on the classes, and two are quick to encode."""
-    return Classifier(("cat", "dog"), method, model, seed=seed, **options).method.features()
+def features_of(method: str, options: dict[str, Any], seed: int, model: Model) -> Mapping[str, Feature]:
+    method_type = find_method(method)
+    return method_type.features_for(model, method_type.options_type.parse(method, options), seed)

@@ -4,6 +4,7 @@ import logging
 import os
 import pickle
 import secrets
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -26,6 +27,9 @@ _COLUMN = "item"
 _ALWAYS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_BACKEND_LOG_LEVEL": "fatal"}
 # In spite of its name, this is how every system keeps Ray to loopback.
 _LOCALLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token"}
+# Ray reads a token once in each process, so every local Ray of this one has the same.
+_TOKEN = secrets.token_hex(32)
+_imported_for_local_use = False
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ class Session:
     node_gpus: list[int]
 
     def workers(self, device: str, count: int | None) -> Workers:
-        """One to a GPU. Else a few cores each, since each holds its own copy of the model."""
+        """A worker takes one GPU, or else a few cores, since each holds its own copy of the model."""
         if device != "cpu" and any(self.node_gpus):
             nodes = zip(self.node_cores, self.node_gpus, strict=True)
             share = min(_MOST_CORES_FOR_A_GPU, *(cores // gpus for cores, gpus in nodes if gpus))
@@ -56,20 +60,25 @@ class Session:
         cores = min(_MOST_CORES_FOR_A_MODEL, max(min(nodes_with_cores) // 2, 1))
         return Workers(sum(each // cores for each in nodes_with_cores), cores, gpus=0)
 
-    def run(
+    def map(
         self,
-        jobs: Iterable[Any],
-        worker: Callable[[], Callable[[Any], Any]],
+        job: Callable[[], Callable[[Any], Any]],
+        tasks: Iterable[Any],
         workers: Workers,
         split: Callable[[Any], Iterator[Any]] | None = None,
     ) -> Iterator[Any]:
-        """Each job's result, in order. `split` first cuts a job into smaller ones, on the cluster.
+        """Yield the job's result for each task, in order. `split` first cuts a task up, on the cluster.
 
         Ray Data schedules them, and gives those of a worker that died to another.
         """
         import ray
 
-        rows = [{_COLUMN: pickle.dumps(job)} for job in jobs]
+        try:
+            rows = [{_COLUMN: ray.cloudpickle.dumps(task)} for task in tasks]
+        except (TypeError, pickle.PicklingError) as error:
+            raise SealegsError(f"cannot send the source to Ray's workers: {brief(error)}") from error
+        if not rows:
+            return
         data = ray.data.from_items(rows, override_num_blocks=len(rows))
         if split:
             # Reading takes no core of its own, or the workers would leave none for it.
@@ -80,7 +89,7 @@ class Session:
         count = workers.count if split else min(workers.count, len(rows))
         data = data.map_batches(
             _Working,
-            fn_constructor_args=[worker],
+            fn_constructor_args=[job],
             batch_size=1,
             batch_format="pyarrow",
             num_cpus=workers.cores,
@@ -112,9 +121,9 @@ def _packed(value: Any) -> dict[str, list[bytes]]:
 
 
 def _split(block: Any, split: Callable[[Any], Iterator[Any]]) -> Iterator[dict[str, list[bytes]]]:
-    [job] = _unpacked(block)
+    [task] = _unpacked(block)
     try:
-        yield from map(_packed, split(job))
+        yield from map(_packed, split(task))
     except SealegsError as error:
         yield _packed(error)
 
@@ -127,22 +136,29 @@ class _Working:
         self._work: Callable[[Any], Any] | None = None
 
     def __call__(self, block: Any) -> dict[str, list[bytes]]:
-        [job] = _unpacked(block)
+        [task] = _unpacked(block)
         try:
             self._work = self._work or self._start()
-            return _packed(job if isinstance(job, SealegsError) else self._work(job))
+            return _packed(task if isinstance(task, SealegsError) else self._work(task))
         except SealegsError as error:
             return _packed(error)
 
 
 @contextmanager
 def ray_session(address: str | None) -> Iterator[Session]:
-    """With no address, a Ray of its own that only this user on this machine can reach."""
-    settings = _ALWAYS if address else {**_ALWAYS, **_LOCALLY, "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    """With no address, start a Ray that only this user on this machine can reach."""
+    global _imported_for_local_use
+    settings = _ALWAYS if address else {**_ALWAYS, **_LOCALLY, "RAY_AUTH_TOKEN": _TOKEN}
     with mock.patch.dict(os.environ, settings), warnings.catch_warnings():
+        if not address and "ray" in sys.modules and not _imported_for_local_use:
+            raise SealegsError(
+                "Ray was imported already, so a local one could not be kept to loopback; "
+                "call ray_cluster first, or give an address"
+            )
+        _imported_for_local_use |= "ray" not in sys.modules and not address
         import ray
 
-        # It is about `max_task_retries`, and a user can do nothing about it.
+        # The warning is about `max_task_retries`, and a user can do nothing about it.
         warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
         quiet: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
         try:
@@ -153,7 +169,7 @@ def ray_session(address: str | None) -> Iterator[Session]:
                 with mock.patch("ray._private.node.Node.start_api_server"):
                     # Ray would also count Apple's GPU, and cards that this build of torch cannot use.
                     ray.init("local", num_gpus=torch.cuda.device_count(), include_dashboard=False, **quiet)
-        except Exception as error:  # Ray raises a different type for each way of failing
+        except Exception as error:  # Ray raises a different type for each way of failing.
             raise SealegsError(
                 f"cannot {f'join Ray at {address}' if address else 'start Ray'}: {brief(error)}"
             ) from error

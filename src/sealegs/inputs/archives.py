@@ -2,46 +2,71 @@
 
 import io
 import lzma
+import posixpath
 import tarfile
 import zipfile
 import zlib
+from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import IO, Any, Self
 
-from sealegs.errors import DamagedArchiveError, SealegsError, brief
-from sealegs.inputs.file_kinds import PHOTO_EXTENSIONS, clutter_kind, extension
-from sealegs.inputs.images import ImageSource
-from sealegs.inputs.item import Item, Member, file_stamp, printable_path, with_distinct_paths
+from sealegs.errors import DamagedArchiveError, brief
+from sealegs.inputs.decoding import read_image_file
+from sealegs.inputs.loose_files import PHOTO_EXTENSIONS, clutter_kind, extension
+from sealegs.inputs.source import Item, Source, file_stamp, printable_path
 
 _DAMAGE = (OSError, EOFError, ValueError, tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 _MOST_BLOCKS_AT_AN_END = 21
 _ENCRYPTED_FLAG, _UTF8_FLAG = 0x1, 0x800
 
 
-def _member_stamp(archive: bytes | None, offset: int) -> bytes | None:
-    return archive and archive + offset.to_bytes(8, signed=True)
-
-
-class Zip(ImageSource):
-    """Sorted by path, as the folder that it was made from would be."""
+class Archive(Source):
+    """A file that holds many images. Where it has a name twice, the later gets its row's number."""
 
     def __init__(self, path: Path) -> None:
-        self.containers = [path]
-        self._path = path
-        self.size = sum(1 for _ in self.items())
+        self.path, self.containers = path, [path]
 
     def items(self) -> Iterator[Item]:
-        return with_distinct_paths(self._items())
+        seen = set()
+        for row, item in enumerate(self._items(), start=1):
+            name = item.id
+            while hash(name) in seen:
+                stem, suffix = posixpath.splitext(name)
+                name = f"{stem} ({row}){suffix}"
+            seen.add(hash(name))
+            yield item if name == item.id else replace(item, id=name)
+
+    @abstractmethod
+    def _items(self) -> Iterator[Item]: ...
+
+    def _damage(self, cause: str) -> Item:
+        return Item.failed(printable_path(self.path.name), cause)
+
+
+def _member(
+    name: str, size: int, open_file: Callable[[], IO[bytes]], archive_stamp: bytes | None, offset: int
+) -> Item:
+    stamp = archive_stamp and archive_stamp + offset.to_bytes(8, signed=True)
+    return Item(name, partial(read_image_file, name, size, open_file), stamp=lambda: stamp)
+
+
+class Zip(Archive):
+    """Its images are sorted by path, as those of the folder that it was made from would be."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.size = sum(1 for _ in self._items())
 
     def _items(self) -> Iterator[Item]:
-        stamp, skipped = file_stamp(self._path), Counter[str]()
+        stamp, skipped = file_stamp(self.path), Counter[str]()
         try:
-            archive = zipfile.ZipFile(self._path)
+            archive = zipfile.ZipFile(self.path)
         except (*_DAMAGE, NotImplementedError) as error:
-            raise DamagedArchiveError(f"cannot read {self._path} as a zip file: {brief(error)}") from error
+            raise DamagedArchiveError(f"cannot read {self.path} as a zip file: {brief(error)}") from error
         with archive:
             for info in sorted(archive.infolist(), key=_zip_name):
                 if (name := _zip_name(info)).endswith("/"):
@@ -49,15 +74,16 @@ class Zip(ImageSource):
                 if extension(name) in PHOTO_EXTENSIONS and not _can_unpack(info.compress_type):
                     method = zipfile.compressor_names.get(info.compress_type, "an unknown method")  # type: ignore[attr-defined]
                     raise DamagedArchiveError(
-                        f"{self._path} is packed with {method}, which is not read; unpack it first"
+                        f"{self.path} is packed with {method}, which is not read; unpack it first"
                     )
                 if kind := clutter_kind(name, partial(_zip_head, archive, info)):
                     skipped[kind] += 1
                 elif info.flag_bits & _ENCRYPTED_FLAG:
-                    yield Item(name, SealegsError("the file is encrypted"))
+                    yield Item.failed(name, "the file is encrypted")
                 else:
-                    opener = partial(archive.open, info)
-                    yield Item(name, Member(info.file_size, opener, _member_stamp(stamp, info.header_offset)))
+                    yield _member(
+                        name, info.file_size, partial(archive.open, info), stamp, info.header_offset
+                    )
         self.skipped = skipped
 
 
@@ -106,30 +132,21 @@ class _CheckedHeader(tarfile.TarInfo):
         return header
 
 
-class Tar(ImageSource):
-    """In the archive's own order. A WebDataset shard is one too."""
-
-    size = None
+class Tar(Archive):
+    """Its images keep the archive's own order. A WebDataset shard is a tar too."""
 
     def __init__(self, path: Path) -> None:
-        self.containers = [path]
-        self._path = path
+        super().__init__(path)
         self._open().close()
 
-    def items(self) -> Iterator[Item]:
-        return with_distinct_paths(self._items())
-
     def _items(self) -> Iterator[Item]:
-        stamp, skipped = file_stamp(self._path), Counter[str]()
+        stamp, skipped = file_stamp(self.path), Counter[str]()
         with self._open() as archive:
             try:
                 while info := archive.next():
-                    archive.members.clear()  # type: ignore[attr-defined]  # or it keeps every header
+                    archive.members.clear()  # type: ignore[attr-defined]  # It would keep every header.
                     if getattr(info, "follows_a_hole", False):
-                        yield Item(
-                            printable_path(self._path.name),
-                            SealegsError("the archive is damaged: part of it is zeros"),
-                        )
+                        yield self._damage("the archive is damaged: part of it is zeros")
                     if info.isdir():
                         continue
                     name = printable_path(info.name)
@@ -137,21 +154,21 @@ class Tar(ImageSource):
                     if kind := clutter_kind(name, member.head):
                         skipped[kind] += 1
                     elif info.isfile():
-                        yield Item(name, Member(info.size, member.open, _member_stamp(stamp, info.offset)))
+                        yield _member(name, info.size, member.open, stamp, info.offset)
                     else:
-                        yield Item(name, SealegsError("a link or a device in the archive, not a file"))
+                        yield Item.failed(name, "a link or a device in the archive, not a file")
             except _DAMAGE as error:
                 cause = f"the archive is cut short or damaged, and the rest was not read: {brief(error)}"
-                yield Item(printable_path(self._path.name), SealegsError(cause))
+                yield self._damage(cause)
         self.skipped = skipped
 
     def _open(self) -> tarfile.TarFile:
         try:
             # Zeros end an archive, but `cat` joins several into one file.
-            return tarfile.open(self._path, tarinfo=_CheckedHeader, ignore_zeros=True)
+            return tarfile.open(self.path, tarinfo=_CheckedHeader, ignore_zeros=True)
         except _DAMAGE as error:
             cause = brief(error) if isinstance(error, OSError) else "it is not one, or its start is damaged"
-            raise DamagedArchiveError(f"cannot read {self._path} as a tar file: {cause}") from error
+            raise DamagedArchiveError(f"cannot read {self.path} as a tar file: {cause}") from error
 
 
 class _TarMember:

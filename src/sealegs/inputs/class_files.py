@@ -26,7 +26,18 @@ _YES, _NO = {"true", "yes", "y", "x", "1"}, {"false", "no", "n", "0", "", "none"
 
 
 def read_classes(path: str | Path, further: Sequence[ClassSpec] = ()) -> tuple[ClassSpec, ...]:
-    """CSV or JSON by the extension. Any other file is text, with one name a line."""
+    """Read a list of classes, as `--classes-file` does.
+
+    Args:
+        path: A .csv, .tsv or .json file, or any other text file with one name a line.
+        further: Classes to put after the file's own.
+
+    Raises:
+        SealegsError: The file cannot be read, or could be read in two ways.
+
+    Example:
+        >>> classifier = Classifier(read_classes("classes.csv"))
+    """
     path = Path(path)
     read = {".csv": _from_csv, ".tsv": _from_csv, ".json": _from_json}.get(path.suffix.lower(), _from_lines)
     try:
@@ -64,7 +75,7 @@ def _from_csv(text: str) -> list[ClassSpec]:
 
 
 def _from_bare_csv(text: str) -> list[ClassSpec]:
-    """One column or one row of names, if the first does not look like a heading."""
+    """Read one column or one row of names, if the first does not look like a heading."""
     rows = [[*filter(None, cells)] for _, cells in filled_rows(text, max(",;\t", key=text.count))]
     names = [name for row in rows for name in row]
     advice = "put a header on the first line, with `label` above the class names"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from sealegs.errors import SealegsError, brief, quoted
 
-# Far above what any tokenizer takes. Tokenizing one long word takes quadratic time.
+# This is far above what any tokenizer takes. Tokenizing one long word takes quadratic time.
 MAX_NAME_CHARACTERS = 1000
 MAX_CLASSES = 50_000
 
@@ -17,8 +17,16 @@ MAX_CLASSES = 50_000
 class ClassSpec:
     """A class that needs more than a name.
 
-    The model reads `wordings` (by default the label, with spaces for underscores) and results carry
-    `label`. An image that is nearest to a `background` class gets no label.
+    Args:
+        label: The name that results carry.
+        wordings: What the model reads, and averages. By default it is the label, with spaces for underscores.
+        background: An image that is nearest to a background class gets no label, and the status "none".
+
+    Raises:
+        SealegsError: A name is empty, too long or not text.
+
+    Example:
+        >>> classifier = Classifier(["forest", ClassSpec("water", wordings=["river", "lake"])])
     """
 
     label: str
@@ -62,7 +70,7 @@ def as_classes(classes: Iterable[str | ClassSpec]) -> tuple[ClassSpec, ...]:
 
 
 def split_names(text: str) -> list[str]:
-    """Names between commas. One that holds a comma goes in double quotes."""
+    """Split names between commas. One that holds a comma goes in double quotes."""
     lines = re.sub(r'" +(?=,|$)', '"', text).splitlines()
     try:
         names = [name for row in csv.reader(lines, skipinitialspace=True, strict=True) for name in row]

@@ -1,26 +1,47 @@
-"""Embeddings that the user already has."""
+"""Sources whose images have been encoded already: an array, a Parquet file, or what `encode` gave."""
 
+import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 from numpy.typing import ArrayLike, NDArray
 
 from sealegs.batch import EMBEDDING, Batch, Feature
 from sealegs.errors import SealegsError, brief
-from sealegs.inputs.rows import Rows
-from sealegs.inputs.source import Source
+from sealegs.inputs.parquet import open_parquet
+from sealegs.inputs.source import Item, Source
 from sealegs.model.clip import Model
+from sealegs.rows import Chunk, Row
 
-ROWS_AT_A_TIME = 1024
+FORMAT_VERSION = "1"
+VERSION_KEY = "sealegs_embeddings_version"
+MODEL_KEY = "model"
+FINGERPRINT_KEY = "model_fingerprint"
+
+_ROWS_AT_A_TIME = 1024
 
 
 class Embeddings(Source):
-    """An N x d array of image embeddings from the classifier's own model, of unit length or not.
+    """Image embeddings that you already have, to give to a classifier in place of the images.
 
-    A second encoder's features of the same images go under its name: `Embeddings(array, dinov2=features)`.
+    Args:
+        array: N x d numbers from the classifier's own model, of unit length or not.
+        **others: A second encoder's features of the same images, under its name: `dinov2=features`.
+
+    Raises:
+        SealegsError: An array is not N x d numbers. A d that is not the model's is refused when it is used.
+
+    Example:
+        >>> result = classifier.fit_predict(Embeddings(np.load("embeddings.npy")))
     """
+
+    has_images = False
 
     def __init__(self, array: ArrayLike | torch.Tensor, **others: ArrayLike | torch.Tensor) -> None:
         self.array = _as_matrix(array)
@@ -33,14 +54,106 @@ class Embeddings(Source):
     def __len__(self) -> int:
         return len(self.array)
 
-    def read(self, model: Model, features: Mapping[str, Feature]) -> Iterator[Rows]:
-        widths = stored_widths(features, self._arrays.keys())
+    def items(self) -> Iterator[Item]:
+        return (_with_no_image(place, None) for place in range(len(self)))
+
+    def stored_chunks(self, model: Model, features: Mapping[str, Feature]) -> Iterator[Chunk]:
+        widths = _stored_widths(features, self._arrays.keys())
         for name, width in widths.items():
-            check_width(name, self._arrays[name].shape[1], width, model)
-        for start in range(0, len(self), ROWS_AT_A_TIME):
-            vectors = {name: self._arrays[name][start : start + ROWS_AT_A_TIME] for name in widths}
-            blanks: list[str | None] = [None] * len(vectors[EMBEDDING])
-            yield embedded_rows(blanks, blanks, vectors)
+            _check_width(name, self._arrays[name].shape[1], width, model)
+        for start in range(0, len(self), _ROWS_AT_A_TIME):
+            vectors = {name: self._arrays[name][start : start + _ROWS_AT_A_TIME] for name in widths}
+            blanks = [None] * len(vectors[EMBEDDING])
+            yield _chunk(blanks, blanks, vectors)
+
+
+class EmbeddingFile(Source):
+    """A Parquet file of embeddings, as `write_embeddings` or any other program writes it.
+
+    Args:
+        path: A file with `path` and `embedding` columns. An `error` column is read too, and so is one
+            that is named after a second encoder.
+
+    Raises:
+        SealegsError: The file is damaged, empty or lacks a column. One from another model is refused when
+            it is used.
+
+    Example:
+        >>> result = classifier.fit_predict(EmbeddingFile("embeddings.parquet"))
+    """
+
+    has_images = False
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path, self.name = Path(path), os.fspath(path)
+        self.containers = [self.path]
+        with open_parquet(self.path) as file:
+            schema = file.schema_arrow
+            self.size = file.metadata.num_rows
+        self._metadata = {
+            key.decode(errors="replace"): value.decode(errors="replace")
+            for key, value in (schema.metadata or {}).items()
+        }
+        if (version := self._metadata.get(VERSION_KEY, FORMAT_VERSION)) != FORMAT_VERSION:
+            raise SealegsError(f"{self.path} has embedding format {version!r}; upgrade sealegs to read it")
+        self.model_name = self._metadata.get(MODEL_KEY)
+        self._texts = ["path", *(["error"] if "error" in schema.names else [])]
+        for name in (*self._texts, EMBEDDING):
+            if (count := schema.names.count(name)) != 1:
+                raise SealegsError(f"{self.path} has {'more than one' if count else 'no'} {name} column")
+        self.features = {f.name for f in schema if _holds_vectors(f) and schema.names.count(f.name) == 1}
+        if EMBEDDING not in self.features:
+            raise SealegsError(f"the embedding column of {self.path} must hold lists of numbers")
+        if not self.size:
+            raise SealegsError(f"{self.path} has no rows")
+
+    def items(self) -> Iterator[Item]:
+        with open_parquet(self.path) as file:
+            batches = file.iter_batches(_ROWS_AT_A_TIME, columns=["path"])
+            for place, path in enumerate(path for records in batches for path in _texts(records["path"])):
+                yield _with_no_image(place, path)
+
+    def stored_chunks(self, model: Model, features: Mapping[str, Feature]) -> Iterator[Chunk]:
+        widths = _stored_widths(features, self.features)
+        if self.model_name is not None:
+            model.check_made(str(self.path), self.model_name, self._metadata.get(FINGERPRINT_KEY))
+        with open_parquet(self.path) as file:
+            for records in file.iter_batches(_ROWS_AT_A_TIME, columns=[*self._texts, *widths]):
+                vectors = {
+                    name: _vectors(records[name], name, width, model) for name, width in widths.items()
+                }
+                causes = _texts(records["error"]) if "error" in self._texts else [None] * len(records)
+                yield _chunk(_texts(records["path"]), causes, vectors)
+
+    def column(self, name: str) -> list[Any] | None:
+        """Read the values of another column, if the file has one by that name."""
+        with open_parquet(self.path) as file:
+            return file.read([name])[0].to_pylist() if name in file.schema_arrow.names else None
+
+
+class Encoded(Source):
+    """Rows that `Classifier.encode` has made, in memory."""
+
+    has_images = False
+
+    def __init__(self, chunk: Chunk, model: Model, features: Mapping[str, Feature]) -> None:
+        self._chunk, self._made_by = chunk, (model.name, model.fingerprint)
+        self._recipes = {name: feature.recipe for name, feature in features.items()}
+        self.size = len(chunk)
+
+    def items(self) -> Iterator[Item]:
+        return (_with_no_image(place, row.path) for place, row in enumerate(self._chunk.rows))
+
+    def stored_chunks(self, model: Model, features: Mapping[str, Feature]) -> Iterator[Chunk]:
+        model.check_made("the encoding of these images", *self._made_by)
+        if missing := [name for name, f in features.items() if self._recipes.get(name, "") != f.recipe]:
+            raise SealegsError(f"these images were encoded without the {missing[0]} that this method needs")
+        tensors = self._chunk.batch.tensors
+        yield Chunk(self._chunk.rows, Batch({name: tensors[name] for name in features if tensors}))
+
+
+def _with_no_image(place: int, path: str | None) -> Item:
+    return replace(Item.failed(path or str(place), "only its embedding is stored"), has_path=path is not None)
 
 
 def _as_matrix(array: ArrayLike | torch.Tensor) -> NDArray[Any]:
@@ -57,8 +170,8 @@ def _as_matrix(array: ArrayLike | torch.Tensor) -> NDArray[Any]:
     return matrix
 
 
-def stored_widths(features: Mapping[str, Feature], stored: Collection[str]) -> dict[str, int]:
-    """Each feature's width, if all are among those stored."""
+def _stored_widths(features: Mapping[str, Feature], stored: Collection[str]) -> dict[str, int]:
+    """Give each feature's width, and refuse a feature that is not among those stored."""
     widths = {name: feature.width for name, feature in features.items() if feature.width}
     if pixels := sorted(features.keys() - widths.keys()):
         raise SealegsError(
@@ -72,7 +185,7 @@ def stored_widths(features: Mapping[str, Feature], stored: Collection[str]) -> d
     return widths
 
 
-def check_width(name: str, found: int, width: int, model: Model) -> None:
+def _check_width(name: str, found: int, width: int, model: Model) -> None:
     if found != width:
         what, maker = ("embeddings", model.name) if name == EMBEDDING else (f"{name} features", name)
         raise SealegsError(
@@ -80,9 +193,9 @@ def check_width(name: str, found: int, width: int, model: Model) -> None:
         )
 
 
-def embedded_rows(
-    paths: list[str | None], causes: Sequence[str | None], vectors: Mapping[str, NDArray[Any]]
-) -> Rows:
+def _chunk(
+    paths: Sequence[str | None], causes: Sequence[str | None], vectors: Mapping[str, NDArray[Any]]
+) -> Chunk:
     """Scale vectors to unit length. One with no direction fails, with its stored cause if it has one."""
     with np.errstate(over="ignore"):
         lengths = np.stack([np.linalg.norm(rows.astype(np.float64), axis=1) for rows in vectors.values()])
@@ -93,8 +206,26 @@ def embedded_rows(
         name: torch.from_numpy((rows[usable] / own[usable, None]).astype(np.float32))
         for (name, rows), own in zip(vectors.items(), lengths, strict=True)
     }
-    errors = [
-        None if ok else cause or "the embedding is missing, zero or not finite"
-        for ok, cause in zip(usable, causes, strict=True)
+    rows = [
+        Row(path, None if ok else cause or "the embedding is missing, zero or not finite")
+        for path, ok, cause in zip(paths, usable.tolist(), causes, strict=True)
     ]
-    return Rows(paths, errors, Batch(units))
+    return Chunk(rows, Batch(units))
+
+
+def _holds_vectors(field: Any) -> bool:
+    value_type = getattr(field.type, "value_type", pa.null())
+    return bool(pa.types.is_floating(value_type) or pa.types.is_integer(value_type))
+
+
+def _vectors(column: Any, name: str, width: int, model: Model) -> NDArray[np.float64]:
+    lengths = pc.list_value_length(column).fill_null(0).to_numpy()
+    for found in np.unique(lengths[lengths > 0]):
+        _check_width(name, found, width, model)
+    vectors = np.zeros((len(column), width))
+    vectors[lengths > 0] = column.flatten().to_numpy(zero_copy_only=False).reshape(-1, width)
+    return vectors
+
+
+def _texts(column: Any) -> list[str | None]:
+    return list(column.cast(pa.string()).to_pylist())

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sealegs.errors import DamagedArchiveError, SealegsError, brief
-from sealegs.inputs.images import ImageSource
-from sealegs.inputs.item import Item, printable_path, with_distinct_paths
+from sealegs.inputs.archives import Archive
+from sealegs.inputs.source import Item
 
 _IMAGES_AT_A_TIME = 8
 _NAME_COLUMNS = ("path", "file_name", "filename")
@@ -34,7 +34,7 @@ def schema_of(path: Path) -> Any:
 
 
 def image_columns(schema: Any) -> list[str]:
-    """Those of bytes or of structs with a `bytes` field, and those of lists of either."""
+    """An image column holds bytes, structs with a `bytes` field, or lists of either."""
     return [
         field.name
         for field in schema
@@ -52,12 +52,11 @@ def _is_list(kind: Any) -> bool:
     return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
-class ParquetImages(ImageSource):
+class ParquetImages(Archive):
     """An image that has no name goes by its row's number, from 0."""
 
     def __init__(self, path: Path, column: str | None = None) -> None:
-        self.containers = [path]
-        self._path = path
+        super().__init__(path)
         with open_parquet(path) as file:
             schema, self.size = file.schema_arrow, file.metadata.num_rows
         if not (columns := image_columns(schema)):
@@ -73,14 +72,14 @@ class ParquetImages(ImageSource):
             for kind in (_NAME_COLUMNS, _KEY_COLUMNS)
         )
 
-    def items(self) -> Iterator[Item]:
-        try:
-            yield from with_distinct_paths(self._items())
-        except DamagedArchiveError as error:
-            yield Item(printable_path(self._path.name), SealegsError(f"the rest was not read: {error}"))
-
     def _items(self) -> Iterator[Item]:
-        with open_parquet(self._path) as file:
+        try:
+            yield from self._cells()
+        except DamagedArchiveError as error:
+            yield self._damage(f"the rest was not read: {error}")
+
+    def _cells(self) -> Iterator[Item]:
+        with open_parquet(self.path) as file:
             batches = file.iter_batches(_IMAGES_AT_A_TIME, columns=[self._column, *self._names, *self._keys])
             for number, record in enumerate(record for batch in batches for record in batch.to_pylist()):
                 name, key = (next((record[c] for c in each), None) for each in (self._names, self._keys))
@@ -89,11 +88,11 @@ class ParquetImages(ImageSource):
                     image = cell if isinstance(cell, dict) else {"bytes": cell}
                     of_row = str(name or (number if key in (None, "") else key))
                     of_row += f"/{place}" if len(cells) > 1 else ""
-                    yield Item(of_row if name else str(image.get("path") or of_row), self._content(image))
+                    yield self._item(of_row if name else str(image.get("path") or of_row), image)
 
-    def _content(self, image: dict[str, Any]) -> bytes | Path | SealegsError:
+    def _item(self, name: str, image: dict[str, Any]) -> Item:
         if image["bytes"] is not None:
-            return bytes(image["bytes"])
+            return Item.of_bytes(name, bytes(image["bytes"]))
         if image.get("path"):
-            return self._path.parent / str(image["path"])
-        return SealegsError("the row has no image")
+            return Item.of_file(name, self.path.parent / str(image["path"]))
+        return Item.failed(name, "the row has no image")

@@ -23,7 +23,7 @@ _FENCED = re.compile(r"\A(\s*+)```\w*+ *+([\r\n].*)```\s*+\Z", re.S)
 
 
 def read_text(path: Path, most_mebibytes: int) -> str:
-    """Its errors, like the others here, leave it to the caller to name the file."""
+    """The errors of this module leave it to the caller to name the file."""
     import chardet
 
     try:
@@ -45,12 +45,12 @@ def read_text(path: Path, most_mebibytes: int) -> str:
 
 
 def heading(cell: str) -> str:
-    """One spelling for `Class name`, `class_name` and `className`."""
+    """Give one spelling for `Class name`, `class_name` and `className`."""
     return re.sub(r"[\W_]", "", cell.casefold())
 
 
 def filled_rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not blank, after its line's number."""
+    """Yield each row that is not blank, after its line's number."""
     tidy = re.sub(rf'" +(?={delimiter}|\r|$)', '"', text, flags=re.M)
     reader = csv.reader(
         io.StringIO(tidy, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True
@@ -67,11 +67,11 @@ def filled_rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
 class Sheet:
     headings: list[str]
     rows: list[tuple[int, list[str]]]
-    """Each line's number, and a cell for each heading."""
+    """Each has its line's number, and a cell for each heading."""
 
 
 def read_sheet(text: str, is_header: Callable[[list[str]], bool]) -> Sheet | None:
-    """The table under the first row whose headings pass, with whichever delimiter makes one pass."""
+    """Find the table under the first row whose headings pass, with whichever delimiter makes one pass."""
     for delimiter in sorted(_DELIMITERS, key=lambda each: -text.count(each)):
         rows, widest = filled_rows(text, delimiter), 0
         try:

@@ -16,16 +16,16 @@ from numpy.typing import NDArray
 
 from sealegs.batch import Batch
 from sealegs.errors import SealegsError, brief
-from sealegs.inputs.rows import Rows, regroup
+from sealegs.rows import Chunk, FileCounts, Row, rechunk
 
 _MOST_ROWS = 1024
 _MOST_BYTES = 64 * 2**20
 
 
 @contextmanager
-def spooled(runs: Iterable[Rows]) -> Iterator["Spool"]:
+def spooled(chunks: Iterable[Chunk]) -> Iterator["Spool"]:
     with _temporary_file() as features, _temporary_file() as names:
-        yield Spool(runs, features, names)
+        yield Spool(chunks, features, names)
 
 
 @contextmanager
@@ -40,17 +40,14 @@ def _temporary_file() -> Iterator[IO[bytes]]:
 
 
 class Spool:
-    def __init__(self, runs: Iterable[Rows], features: IO[bytes], names: IO[bytes]) -> None:
+    def __init__(self, chunks: Iterable[Chunk], features: IO[bytes], names: IO[bytes]) -> None:
         self._features, self._names = features, names
         self._record: np.dtype[Any] = np.dtype([])
-        self.size = self.failed = 0
-        self.first_error: str | None = None
-        for rows in runs:
-            self.size += len(rows)
-            self.failed += len(rows) - len(rows.batch)
-            self.first_error = self.first_error or next(filter(None, rows.errors), None)
+        self.counts = FileCounts()
+        for chunk in chunks:
+            self.counts.add(chunk.rows)
             try:
-                self._write(rows)
+                self._write(chunk)
             except OSError as error:
                 raise SealegsError(
                     f"cannot write a temporary file in {tempfile.gettempdir()}: {brief(error)}; "
@@ -58,16 +55,13 @@ class Spool:
                 ) from error
 
     def learning_order(self, seed: int) -> NDArray[np.intp]:
-        def readable_paths() -> Iterator[str | None]:
-            return (
-                p for paths, errors, _ in self._texts() for p, e in zip(paths, errors, strict=True) if not e
-            )
-
-        return learning_order(readable_paths, seed)
+        return learning_order(
+            lambda: (row.path for rows in self._rows() for row in rows if not row.error), seed
+        )
 
     def take(self, images: Iterable[int]) -> Batch:
-        """Readable inputs, by their place among the readable ones."""
-        # Plain reads: the pages of a memory map would count towards the process's memory.
+        """Read the features of images, which are numbered by their place among the readable rows."""
+        # These are plain reads, because the pages of a memory map would count towards the process's memory.
         content = bytearray()
         for image in images:
             self._features.seek(image * self._record.itemsize)
@@ -77,27 +71,27 @@ class Spool:
         records = np.frombuffer(content, self._record)
         return Batch({name: torch.from_numpy(records[name].copy()) for name in self._record.names or ()})
 
-    def in_input_order(self) -> Iterator[Rows]:
+    def in_input_order(self) -> Iterator[Chunk]:
         step = min(_MOST_ROWS, math.ceil(_MOST_BYTES / max(self._record.itemsize, 1)))
-        return regroup(self._as_written(), step, step)
+        return rechunk(self._as_written(), step)
 
-    def _as_written(self) -> Iterator[Rows]:
+    def _as_written(self) -> Iterator[Chunk]:
         images = range(0)
-        for paths, errors, versions in self._texts():
-            images = range(images.stop, images.stop + errors.count(None))
-            yield Rows(paths, errors, self.take(images), versions)
+        for rows in self._rows():
+            images = range(images.stop, images.stop + sum(row.error is None for row in rows))
+            yield Chunk(rows, self.take(images))
 
-    def _texts(self) -> Iterator[list[list[Any]]]:
+    def _rows(self) -> Iterator[list[Row]]:
         self._names.seek(0)
-        return map(json.loads, self._names)
+        return (list(map(Row._make, json.loads(line))) for line in self._names)
 
-    def _write(self, rows: Rows) -> None:
-        self._names.write(json.dumps([rows.paths, rows.errors, rows.versions]).encode() + b"\n")
+    def _write(self, chunk: Chunk) -> None:
+        self._names.write(json.dumps(chunk.rows).encode() + b"\n")
         self._names.flush()
-        if len(rows.batch):
-            arrays = {name: tensor.numpy() for name, tensor in rows.batch.tensors.items()}
+        if len(chunk.batch):
+            arrays = {name: tensor.numpy() for name, tensor in chunk.batch.tensors.items()}
             self._record = np.dtype([(name, array.dtype, array.shape[1:]) for name, array in arrays.items()])
-            records = np.empty(len(rows.batch), self._record)
+            records = np.empty(len(chunk.batch), self._record)
             for name, array in arrays.items():
                 records[name] = array
             self._features.write(records.tobytes())
@@ -113,7 +107,7 @@ def learning_order(paths: Callable[[], Iterable[str | None]], seed: int) -> NDAr
     common = None
     for path in paths():
         if path is not None and (common is None or not path.startswith(common)):
-            # Not commonpath, which refuses a mix of absolute and relative paths.
+            # commonpath would refuse a mix of absolute and relative paths.
             common = path if common is None else os.path.commonprefix([common, path])  # noqa: RUF071
     shared = (common or "").rfind("/") + 1
 

@@ -1,4 +1,4 @@
-"""Adaptation methods. Each module here is one method, named as its file is; `parts` holds what they share."""
+"""Each module or folder here is the method of its name. `parts` holds what they share."""
 
 import inspect
 import pkgutil
@@ -16,12 +16,12 @@ MethodChoice: TypeAlias = str | type["Method[Any]"]
 
 DEFAULT_METHOD = "keel"
 
-_CLASSIFIERS_OWN_KEYWORDS = {"classes", "method", "model", "device", "precision", "seed"}
+_CLASSIFIERS_OWN_KEYWORDS = {"classes", "method", "model", "device", "precision", "seed", "cache"}
 
 
 def method_names() -> list[str]:
-    """Read from the file names, so that listing methods does not import torch."""
-    return sorted(m.name.replace("_", "-") for m in pkgutil.iter_modules(__path__) if not m.ispkg)
+    """They are read from the file names, so that listing methods does not import torch."""
+    return sorted(m.name.replace("_", "-") for m in pkgutil.iter_modules(__path__) if m.name != "parts")
 
 
 def is_outside(name: str) -> bool:

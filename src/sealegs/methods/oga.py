@@ -79,7 +79,7 @@ def _precision(deviations: Tensor) -> Tensor:
     count, d = deviations.shape
     # Few devices decompose in float64, and float32 loses the small eigenvalues that dominate an inverse.
     covariance = deviations.cpu().double().T.cov()
-    if covariance.trace() < 1e-9:  # copies of one image, as from a still camera, have no spread to fit
+    if covariance.trace() < 1e-9:  # Copies of one image, as from a still camera, have no spread to fit.
         precision = d * torch.eye(d)
     elif count <= 4 * d:
         precision = d * torch.linalg.inv((count - 1) * covariance + covariance.trace() * torch.eye(d))

@@ -90,7 +90,7 @@ class RMT(MeanTeacher[RMTOptions]):
 
 
 def contrastive_loss(groups: Tensor, temperature: float) -> Tensor:
-    """For B x members x width unit vectors: each should pick its own group's others out of all the rest."""
+    """Each of these B x members x width unit vectors should pick its own group out of all the rest."""
     count, members, _ = groups.shape
     vectors = groups.flatten(0, 1)
     itself = torch.eye(len(vectors), dtype=torch.bool, device=groups.device)
@@ -100,7 +100,7 @@ def contrastive_loss(groups: Tensor, temperature: float) -> Tensor:
 
 
 def _new_projector(dimensions: int, seed: int) -> Tensor:
-    """Both layers side by side, each with its bias as a last column, drawn as torch.nn.Linear draws them."""
+    """Draw both layers as torch.nn.Linear does, side by side, each with its bias as a last column."""
     generator = torch.Generator().manual_seed(seed)
     layers = [
         (2 * torch.rand(_WIDTH, inputs + 1, generator=generator) - 1) / math.sqrt(inputs)

@@ -73,7 +73,7 @@ class SAR(Descent[SAROptions]):
             self.tuned.move_to(self.sgd.step(here, gradient))
 
     def _reliable_entropy(self, batch: Batch, among: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
-        """Which images are reliable, their mean entropy, and its gradient if there are any."""
+        """Find the reliable images, their mean entropy, and its gradient if there are any."""
         entropies = entropy(self.tuned.logits(batch))
         reliable = among & (entropies < self._bound)
         loss = entropies[reliable].mean()

@@ -3,15 +3,16 @@
 from typing import NamedTuple
 
 DEFAULT_MODEL = "ViT-B/16"
+UNNAMED_MODEL = "(an open_clip module)"
 PRECISIONS = ("auto", "fp32", "int8", "bf16", "fp16")
 
 
 class Backbone(NamedTuple):
     open_clip_name: str
     fingerprint: str
-    """Lets a file that records only the short name be matched to the same weights from a local folder."""
+    """This matches a file that records only the short name to the same weights from a local folder."""
     cpu_precision: str
-    """The fastest that keeps its accuracy: docs/speed.md."""
+    """This is the quickest that keeps its accuracy, as docs/speed.md measures."""
 
 
 BACKBONES = {

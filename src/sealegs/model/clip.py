@@ -1,7 +1,7 @@
 """A loaded, frozen CLIP model."""
 
+import copy
 import hashlib
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,11 +9,10 @@ from open_clip.layers import QuickGELU
 from torch import Tensor
 
 from sealegs.batch import EMBEDDING, Feature
+from sealegs.cache import Cache
 from sealegs.errors import SealegsError
 from sealegs.model.backbones import BACKBONES
-from sealegs.model.image import ImageEncoder
-from sealegs.model.precision import choose_precision
-from sealegs.model.store import Store
+from sealegs.model.image import ImageEncoder, choose_precision
 from sealegs.model.text import TextEncoder
 
 _SAMPLES_PER_TENSOR = 256
@@ -31,23 +30,23 @@ class Model:
         tokenizer: Any,
         device: torch.device,
         precision: str,
-        cache: Path | None,
+        cache: Cache | None,
     ) -> None:
         if not hasattr(network, "visual") or not hasattr(network, "logit_scale"):
             raise SealegsError(f"the model {name!r} does not match images to text")
         self.name = name
         self.network = network.eval().requires_grad_(False)
         self.device: torch.device = network.logit_scale.device
-        """Where the methods run. `image.device` differs from it on a Mac."""
+        """The methods run here. `image.device` differs from it on a Mac."""
         self.logit_scale = float(network.logit_scale.exp())
         self.fingerprint = _fingerprint(network)
         self.precision_asked = precision
         self.precision = choose_precision(precision, network.visual, device, self.fingerprint)
         self.cache_key = f"{self.fingerprint}-{_checksum(network)}"
-        store = Store(cache, self.cache_key)
-        self.text = TextEncoder(name, network, tokenizer, store)
+        self.cache = cache
+        self.text = TextEncoder(name, network, tokenizer, cache, self.cache_key)
         self.dimensions = self.text.dimensions
-        self.image = ImageEncoder(network, self.precision, device, store)
+        self.image = ImageEncoder(network, self.precision, device, cache, self.cache_key)
         embedding = Feature(
             self.image.crop,
             self.image.embed,
@@ -62,8 +61,17 @@ class Model:
     def description(self) -> str:
         return f"{self.name} on {self.image.device} in {self.precision}"
 
+    def with_cache(self, cache: Cache | None) -> "Model":
+        """Give a model that shares these encoders, and keeps its embeddings in another cache."""
+        if repr(cache) == repr(self.cache):
+            return self
+        twin = copy.copy(self)
+        twin.cache, twin.text = cache, copy.copy(self.text)
+        twin.text.cache = cache
+        return twin
+
     def least_side(self, crop_side: int) -> int | None:
-        """How small a JPEG may be decoded. Asking for fp32 asks for open_clip's own pixels too."""
+        """Say how small a JPEG may be decoded. Asking for fp32 asks for open_clip's own pixels too."""
         return None if self.precision_asked == "fp32" else round(_LEAST_DECODED_SCALE * crop_side)
 
     def __repr__(self) -> str:
@@ -86,7 +94,7 @@ class Model:
 
 
 def _checksum(network: Any) -> str:
-    """Of every weight. The fingerprint's sample would miss an edit to a few, such as one word's vector."""
+    """This covers every weight. The fingerprint's sample would miss an edit to one word's vector."""
     tensors = (tensor for tensor in network.state_dict().values() if tensor.dtype == torch.float32)
     # Sums of integers are exact in any order, and far quicker than a hash.
     sums = torch.stack([tensor.view(torch.int32).sum(dtype=torch.int32) for tensor in tensors])

@@ -21,7 +21,7 @@ def pick_device(device: str | torch.device | None) -> torch.device:
         with _MPS:
             probe = torch.ones(1, device=device)
             probe.item()
-    except Exception as error:  # torch raises a different type for each kind of missing device
+    except Exception as error:  # torch raises a different type for each kind of missing device.
         raise SealegsError(
             f"cannot use device {str(device)!r} (choose from auto, cpu, cuda, cuda:N, mps): {brief(error)}"
         ) from error
@@ -50,7 +50,7 @@ def device_name(device: torch.device) -> str:
 
 
 def known_false(flag: torch.Tensor) -> bool:
-    """For a short cut that changes no result. On a GPU it is not taken, since asking would stall the step."""
+    """Allow a short cut that changes no result. A GPU never takes it, since asking would stall the step."""
     return _is_free_to_read(flag) and not flag
 
 

@@ -5,5 +5,5 @@ from timm.data import ImageNetInfo
 
 
 def imagenet_names() -> dict[str, str]:
-    """From each WordNet id to CLIP's name for the class, in the order of the labels."""
+    """Map each WordNet id to CLIP's name for the class, in the order of the labels."""
     return dict(zip(ImageNetInfo().label_names(), open_clip.IMAGENET_CLASSNAMES, strict=True))

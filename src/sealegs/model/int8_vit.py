@@ -134,7 +134,7 @@ class _Block:
         queries, keys, values = joined.unflatten(1, (3, self._heads, -1)).permute(1, 2, 0, 3)
         queries, x = queries[:, :asked], x[:asked]
         if self._bf16:
-            # Twice as quick as torch's fused kernel, which on AMD gains nothing from bf16.
+            # This is twice as quick as torch's fused kernel, which on AMD gains nothing from bf16.
             attended = (queries @ keys.mT).softmax(dim=2) @ values
         else:
             attended = scaled_dot_product_attention(queries[None], keys[None], values[None], scale=1)[0]
@@ -164,6 +164,6 @@ class Int8Linear:
 
 
 def _as_bytes(levels: Tensor) -> Tensor:
-    # Unsigned, since oneDNN can take a thousand times as long over signed inputs.
+    # The bytes are unsigned, since oneDNN can take a thousand times as long over signed inputs.
     # torch's direct conversion is not vectorised.
     return levels.to(torch.int16).to(torch.uint8)

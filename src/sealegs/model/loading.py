@@ -11,16 +11,15 @@ import open_clip
 import torch
 from torch.overrides import TorchFunctionMode
 
-from sealegs.cache_folder import cache_folder
+from sealegs.cache import Cache, CacheChoice, choose_cache
 from sealegs.errors import SealegsError, brief
-from sealegs.model.backbones import BACKBONES, DEFAULT_MODEL
+from sealegs.model.backbones import BACKBONES, DEFAULT_MODEL, UNNAMED_MODEL
 from sealegs.model.clip import Model
 from sealegs.model.devices import device_of_methods, own_torch_modes, pick_device
-from sealegs.model.precision import check_precision
+from sealegs.model.image import check_precision
 
 ModelChoice: TypeAlias = str | os.PathLike[str] | Model | torch.nn.Module
 
-UNNAMED_MODEL = "(an open_clip module)"
 _HUB_PREFIX = "hf-hub:"
 
 
@@ -30,13 +29,22 @@ def load_model(
     *,
     device: str | torch.device | None = None,
     precision: str | None = None,
-    cache: bool | str | os.PathLike[str] = True,
+    cache: CacheChoice = None,
 ) -> Model:
     """Load a model once, to share between classifiers.
 
-    `model` is "ViT-B/16", "RN50", an open_clip "ARCHITECTURE:WEIGHTS", "hf-hub:ORG/NAME", a folder in
-    open_clip's layout, or a model that sealegs or open_clip has already loaded. `cache` is the folder
-    for its converted encoder and its text embeddings: True is the default one, and False is none.
+    Args:
+        model: "ViT-B/16", "RN50", an open_clip "ARCHITECTURE:WEIGHTS", "hf-hub:ORG/NAME", a folder in
+            open_clip's layout, or a model that sealegs or open_clip has already loaded.
+        device, precision, cache: As for `Classifier`. Classifiers that share the model take these from it.
+
+    Raises:
+        SealegsError: The model is not known or cannot be had, or the device cannot be used.
+
+    Example:
+        >>> model = load_model("ViT-B/16", cache=False)
+        >>> land = Classifier(["forest", "river"], model=model)
+        >>> sky = Classifier(["day", "night"], model=model)
     """
     check_precision(precision)
     if isinstance(model, Model):
@@ -44,16 +52,16 @@ def load_model(
             raise SealegsError(f"device is {str(device)!r}, but the model given is on {model.image.device}")
         if precision not in (None, "auto", model.precision_asked, model.precision):
             raise SealegsError(f"precision is {precision!r}, but the model given runs in {model.precision}")
-        return model
+        return model.with_cache(choose_cache(cache, model.cache))
     if isinstance(model, torch.nn.Module):
-        return _adopt(model, device, precision or "auto")
+        # It has no cache unless one is asked for, since its owner may go on changing the weights.
+        return _adopt(model, device, precision or "auto", choose_cache(cache, None))
     if not isinstance(model, str | os.PathLike):
         raise SealegsError(f"model must be a name, a folder or a loaded model, not {type(model).__name__}")
-    folder = None if cache is False else cache_folder(None if cache is True else cache)
-    return _open(os.fspath(model), pick_device(device), precision or "auto", folder)
+    return _open(os.fspath(model), pick_device(device), precision or "auto", choose_cache(cache, Cache()))
 
 
-def _open(name: str, device: torch.device, precision: str, cache: Path | None) -> Model:
+def _open(name: str, device: torch.device, precision: str, cache: Cache | None) -> Model:
     weights = None
     if name.startswith(_HUB_PREFIX):
         architecture = name
@@ -78,7 +86,7 @@ def _open(name: str, device: torch.device, precision: str, cache: Path | None) -
         raise SealegsError(
             f"the model {name!r} needs the {error.name} package: pip install {error.name}"
         ) from error
-    except Exception as error:  # the hub, json, safetensors and torch each raise their own types
+    except Exception as error:  # The hub, json, safetensors and torch each raise their own types.
         raise SealegsError(
             f"cannot get the weights of {name!r} (with no network, give a folder that holds "
             f"open_clip_config.json and open_clip_model.safetensors): {brief(error)}"
@@ -118,7 +126,7 @@ def _published(name: str) -> tuple[str, str]:
     return architecture, weights
 
 
-def _adopt(module: Any, device: str | torch.device | None, precision: str) -> Model:
+def _adopt(module: Any, device: str | torch.device | None, precision: str, cache: Cache | None) -> Model:
     """Wrap a caller's open_clip module. Its weights are shared, and its mode and flags are left alone."""
     tokenizer = open_clip.SimpleTokenizer(context_length=getattr(module, "context_length", None))
     if not hasattr(module, "encode_text") or getattr(module, "vocab_size", None) != tokenizer.vocab_size:
@@ -130,5 +138,4 @@ def _adopt(module: Any, device: str | torch.device | None, precision: str) -> Mo
     network = copy.deepcopy(module, shared).float()
     device = network.logit_scale.device if device is None else pick_device(device)
     network.to(device_of_methods(device))
-    # No cache: its owner may go on changing the weights that it shares.
-    return Model(UNNAMED_MODEL, network, tokenizer, device, precision, None)
+    return Model(UNNAMED_MODEL, network, tokenizer, device, precision, cache)

@@ -24,7 +24,7 @@ class NormLayers:
     def __init__(self, model: Model, *, skip_top: bool) -> None:
         self._model = model
         shared = model.network.visual
-        # Its own modules, around the same weights.
+        # The copy has its own modules, around the same weights.
         self._tower = copy.deepcopy(shared, {id(parameter): parameter for parameter in shared.parameters()})
         norms = {name: layer for name, layer in self._tower.named_modules() if isinstance(layer, _NORMS)}
         batch_norms = [layer for layer in norms.values() if isinstance(layer, nn.BatchNorm2d)]
@@ -48,7 +48,7 @@ class NormLayers:
         """Unit embeddings, with a graph to `values` if those need one."""
         if self.mixes_rows:
             return self._embed(crops, values)
-        # Run again in the backward pass, a few at a time: 100 images' graph would take 11 GB in ViT-B/16.
+        # The backward pass runs the images again, a few at a time. ViT-B/16's graph of 100 would take 11 GB.
         parts = crops.split(max(self._model.image.crops_at_a_time // _GRAPH_OVER_INFERENCE, _LEAST_CROPS))
         return torch.cat([checkpoint(self._embed, part, values, use_reentrant=False) for part in parts])
 

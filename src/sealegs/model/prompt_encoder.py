@@ -2,9 +2,12 @@
 
 The tower is causal and is read at the end token. So padding cannot change the result, a prefix that
 all prompts share has the same keys and values in each, and the last layer matters only at the ends.
+Prompts are therefore laid out with little or no padding: their shared prefix, then chunks of what follows it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, groupby
 from typing import Any, TypeAlias
 
 import torch
@@ -15,17 +18,104 @@ from torch.nn.functional import linear
 from torch.utils.checkpoint import checkpoint
 
 from sealegs.model.onednn import fast_linear_layers
-from sealegs.model.packing import CPU_LAYOUT, CUDA_LAYOUT, Chunk, PackedPrompts, Tokens, pack
 
+Tokens: TypeAlias = tuple[int, ...]
 KeysAndValues: TypeAlias = tuple[Tensor, Tensor]
-"""One layer's, for the prefix. Each is heads x tokens x head width."""
+"""These are one layer's keys and values for the prefix. Each is heads x tokens x head width."""
 
 # What autograd keeps for one token in one layer, in units of the tower's width.
 _KEPT_WIDTHS = 14
 
 
+@dataclass(frozen=True)
+class Packing:
+    chunk_tokens: int
+    graph_bytes: int
+    """Activations are kept for the backward pass up to this size. Further chunks are run again during it."""
+    few_lengths: bool
+    """Whether to pad each sequence to a power of two."""
+
+
+CPU_PACKING = Packing(512, 800 * 2**20, few_lengths=False)
+# A GPU is bound by the number of kernels that are launched, and each chunk and length adds to it.
+CUDA_PACKING = Packing(8192, 2 * 2**30, few_lengths=True)
+_LEAST_PADDED = 4
+
+
+@dataclass(frozen=True)
+class TokenChunk:
+    """Token sequences laid end to end, those of one length side by side."""
+
+    tokens: Tensor
+    positions: Tensor
+    ends: Tensor
+    """These are the places of each sequence's last token, before any padding."""
+    groups: list[tuple[int, int]]
+    """Each group is a number of sequences and their length, in order."""
+
+
+@dataclass(frozen=True)
+class PackedPrompts:
+    prefix: TokenChunk
+    chunks: list[TokenChunk]
+    rows: Tensor
+    """This gives each prompt's place among the chunks' sequences. Equal prompts share one."""
+
+
+def pack(prompts: Sequence[Tokens], device: torch.device, packing: Packing) -> PackedPrompts:
+    distinct = sorted(dict.fromkeys(prompts), key=len)
+    shared = _shared_length(distinct)
+    row_of = {prompt: row for row, prompt in enumerate(distinct)}
+    suffixes = [prompt[shared:] for prompt in distinct]
+
+    def room_for(sequence: Tokens) -> int:
+        power_of_two = max(1 << (len(sequence) - 1).bit_length(), _LEAST_PADDED)
+        return min(power_of_two, len(suffixes[-1])) if packing.few_lengths else len(sequence)
+
+    parts = _split(suffixes, room_for, packing.chunk_tokens)
+    return PackedPrompts(
+        prefix=_chunk([distinct[0][:shared]], len, 0, device),
+        chunks=[_chunk(part, room_for, shared, device) for part in parts],
+        rows=torch.tensor([row_of[prompt] for prompt in prompts], device=device),
+    )
+
+
+def _shared_length(prompts: list[Tokens]) -> int:
+    """How many leading tokens all prompts share. Each keeps at least its end token to itself."""
+    columns = zip(*(prompt[:-1] for prompt in prompts), strict=False)
+    return next((i for i, column in enumerate(columns) if len(set(column)) > 1), len(prompts[0]) - 1)
+
+
+def _split(sequences: list[Tokens], room_for: Callable[[Tokens], int], most: int) -> Iterator[list[Tokens]]:
+    part: list[Tokens] = []
+    size = 0
+    for sequence in sequences:
+        if part and size + room_for(sequence) > most:
+            yield part
+            part, size = [], 0
+        part.append(sequence)
+        size += room_for(sequence)
+    yield part
+
+
+def _chunk(
+    sequences: list[Tokens], room_for: Callable[[Tokens], int], first_position: int, device: torch.device
+) -> TokenChunk:
+    def tensor(values: list[int]) -> Tensor:
+        return torch.tensor(values, dtype=torch.long, device=device)
+
+    lengths = [room_for(sequence) for sequence in sequences]
+    starts = accumulate(lengths[:-1], initial=0)
+    return TokenChunk(
+        tokens=tensor([token for s in sequences for token in s + (0,) * (room_for(s) - len(s))]),
+        positions=tensor([first_position + offset for length in lengths for offset in range(length)]),
+        ends=tensor([start + len(s) - 1 for start, s in zip(starts, sequences, strict=True)]),
+        groups=[(len(list(run)), length) for length, run in groupby(lengths)],
+    )
+
+
 def packing_obstacle(tower: Any) -> str | None:
-    """Why this tower cannot be packed, or None. Its structure decides, never its name."""
+    """Say why this tower cannot be packed, if it cannot. Its structure decides, never its name."""
     if not isinstance(tower, CLIP | TextTransformer):
         return f"is a {type(tower).__name__}, not CLIP's causal transformer"
     mask = tower.attn_mask
@@ -49,7 +139,7 @@ class PromptEncoder:
         self._tower = tower
         self._blocks = list(tower.transformer.resblocks)
         self._device: torch.device = tower.positional_embedding.device
-        self.layout = CUDA_LAYOUT if self._device.type == "cuda" else CPU_LAYOUT
+        self.packing = CUDA_PACKING if self._device.type == "cuda" else CPU_PACKING
         self.width: int = tower.positional_embedding.shape[1]
 
     def token_vectors(self, tokens: Tokens) -> Tensor:
@@ -61,7 +151,7 @@ class PromptEncoder:
         rule, end_token = _pooling(self._tower)
         ends = [prompt.index(max(prompt) if rule == "argmax" else end_token) for prompt in prompts]
         cut = [prompt[: end + 1] for prompt, end in zip(prompts, ends, strict=True)]
-        return pack(cut, self._device, self.layout)
+        return pack(cut, self._device, self.packing)
 
     def encode(self, prompts: PackedPrompts, context: Tensor | None = None, start: int = 1) -> Tensor:
         """One embedding a prompt, not yet of unit length.
@@ -76,7 +166,7 @@ class PromptEncoder:
         # The backward pass starts from the last chunks. Keeping theirs frees that memory before any rerun.
         tokens_left = sum(len(chunk.tokens) for chunk in prompts.chunks)
         token_bytes = len(self._blocks) * _KEPT_WIDTHS * self.width * vectors.element_size()
-        tokens_kept = self.layout.graph_bytes // token_bytes
+        tokens_kept = self.packing.graph_bytes // token_bytes
         ends = []
         for chunk in prompts.chunks:
             if vectors.requires_grad and tokens_left > tokens_kept:
@@ -86,7 +176,7 @@ class PromptEncoder:
             tokens_left -= len(chunk.tokens)
         return self._project(self._tower.ln_final(torch.cat(ends))).index_select(0, prompts.rows)
 
-    def _run_prefix(self, vectors: Tensor, chunk: Chunk) -> list[KeysAndValues]:
+    def _run_prefix(self, vectors: Tensor, chunk: TokenChunk) -> list[KeysAndValues]:
         x = vectors + self._tower.positional_embedding[chunk.positions]
         layers = []
         for block in self._blocks:
@@ -99,7 +189,7 @@ class PromptEncoder:
                 )
         return layers
 
-    def _run_chunk(self, chunk: Chunk, prefix: list[KeysAndValues]) -> Tensor:
+    def _run_chunk(self, chunk: TokenChunk, prefix: list[KeysAndValues]) -> Tensor:
         """The last layer's output at the end of each of the chunk's sequences."""
         x: Tensor = self._tower.token_embedding(chunk.tokens)
         x = x + self._tower.positional_embedding[chunk.positions]
@@ -122,7 +212,7 @@ class PromptEncoder:
 
 
 def _queries_keys_values(block: Any, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Each as heads x tokens x head width, with the queries already scaled."""
+    """Each comes as heads x tokens x head width, with the queries already scaled."""
     attention = block.attn
     joined = linear(block.ln_1(x), attention.in_proj_weight, attention.in_proj_bias)
     split = joined.unflatten(1, (3, attention.num_heads, attention.head_dim)).permute(1, 2, 0, 3)
@@ -130,7 +220,7 @@ def _queries_keys_values(block: Any, x: Tensor) -> tuple[Tensor, Tensor, Tensor]
     return (queries * attention.scale).contiguous(), keys.contiguous(), values.contiguous()
 
 
-def _by_group(part: Tensor, chunk: Chunk) -> list[Tensor]:
+def _by_group(part: Tensor, chunk: TokenChunk) -> list[Tensor]:
     """One heads x sequences x length x head width block for each length in the chunk."""
     pieces = part.split([count * length for count, length in chunk.groups], dim=1)
     return [piece.unflatten(1, group) for piece, group in zip(pieces, chunk.groups, strict=True)]

@@ -15,10 +15,10 @@ from torchvision.transforms.v2.functional import center_crop, pil_to_tensor, res
 
 from sealegs.batch import Feature
 from sealegs.errors import SealegsError, brief
-from sealegs.model.batching import run_encoder
 from sealegs.model.clip import Model
 from sealegs.model.devices import device_of_methods, on_mps, own_torch_modes
 from sealegs.model.onednn import fast_linear_layers
+from sealegs.model.workers import run_encoder
 
 _PIXELS = 224
 _LOADING = threading.Lock()
@@ -69,7 +69,7 @@ def _crop(image: Image) -> Tensor:
 def _load(timm_name: str, device: torch.device) -> Callable[[Tensor], Tensor]:
     try:
         network = timm.create_model(timm_name, pretrained=True, num_classes=0, img_size=_PIXELS)
-    except Exception as error:  # the hub, safetensors and torch each raise their own types
+    except Exception as error:  # The hub, safetensors and torch each raise their own types.
         raise SealegsError(f"cannot get the weights of timm/{timm_name}: {brief(error)}") from error
     network.eval().requires_grad_(False).to(device_of_methods(device))
     mean, std = (torch.tensor(network.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))

@@ -8,10 +8,9 @@ import open_clip
 import torch
 from torch import Tensor
 
+from sealegs.cache import Cache, get_or_compute
 from sealegs.errors import SealegsError, quoted
-from sealegs.model.packing import Tokens
-from sealegs.model.prompt_encoder import PromptEncoder, packing_obstacle
-from sealegs.model.store import Store
+from sealegs.model.prompt_encoder import PromptEncoder, Tokens, packing_obstacle
 
 IMAGENET_TEMPLATES: tuple[str, ...] = tuple(fill("{}") for fill in open_clip.OPENAI_IMAGENET_TEMPLATES)
 
@@ -19,7 +18,9 @@ _PADDED_BATCH = 64
 
 
 class TextEncoder:
-    def __init__(self, model_name: str, network: Any, tokenizer: Any, store: Store) -> None:
+    def __init__(
+        self, model_name: str, network: Any, tokenizer: Any, cache: Cache | None, cache_key: str
+    ) -> None:
         self._model_name = model_name
         self._network = network
         self._tokenizer = tokenizer
@@ -28,8 +29,9 @@ class TextEncoder:
         tower = getattr(network, "text", network)
         self._obstacle = packing_obstacle(tower)
         self._packed = None if self._obstacle else PromptEncoder(tower)
-        self._store = store
-        # It tells apart what the fingerprint does not: the tower's settings, and the device's rounding.
+        self.cache, self._cache_key = cache, cache_key
+        self._last_sum: tuple[object, Tensor] | None = None
+        # This embedding shows what the fingerprint does not: the tower's settings and the device's rounding.
         self._probe = self.embed(["a"])
         self.dimensions = self._probe.shape[1]
 
@@ -57,18 +59,21 @@ class TextEncoder:
         return tokens
 
     def sum_of_embeddings(self, lists: Sequence[Sequence[str]]) -> Tensor:
-        """Over lists of equal length, each of which is encoded with its own shared prefix."""
+        """Add up the embeddings of lists of equal length. Each list is encoded with its own shared prefix."""
         tokens = [[self.tokenize(text) for text in texts] for texts in lists]
 
         def compute() -> dict[str, Tensor]:
             return {"sum": reduce(torch.add, map(self.embed, lists))}
 
-        key = (self._probe.tolist(), tokens)
-        return self._store.remembered("text", key, compute)["sum"].to(self._probe.device)
+        key = (self._cache_key, (self._probe.tolist(), tokens))
+        # A clone asks for the same again, and must not wait for it even with no cache.
+        if (last := self._last_sum) is None or last[0] != key:
+            self._last_sum = last = key, get_or_compute(self.cache, "text", key, compute)["sum"]
+        return last[1].to(self._probe.device)
 
     @torch.no_grad()
     def embed(self, texts: Sequence[str]) -> Tensor:
-        """Embeddings as the tower gives them, not yet of unit length."""
+        """The embeddings are as the tower gives them, and not yet of unit length."""
         tokens = [self.tokenize(text) for text in texts]
         if self._packed is not None:
             return self._packed.encode(self._packed.pack(tokens))

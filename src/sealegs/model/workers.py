@@ -1,7 +1,7 @@
-"""Threads in which torch keeps to one core.
+"""How crops reach an encoder: one to each core of a CPU, or in batches that fit a GPU.
 
-An image that one thread encodes alone comes out the same, bit for bit, in any batch and with any number
-of cores. It is also quicker than sharing each layer out, where all cores wait for the slowest.
+On a CPU each thread keeps torch to one core. An image then comes out the same, bit for bit, in any batch and
+with any number of cores. That is also quicker than sharing out each layer, which waits for the slowest core.
 """
 
 import atexit
@@ -23,10 +23,17 @@ T = TypeVar("T")
 _pools: dict[tuple[str, int], "Pool"] = {}
 _starting = threading.RLock()
 _this_thread = threading.local()
+# On a CPU, larger batches are slower: their activations are mapped and unmapped at every layer.
+_CPU_CROPS = 4
+_MOST_GPU_CROPS = 128
+_MPS_CROPS = 32
+# A crop is given twice what ViT-B/16's widest layer holds in half precision. Larger models scale from it.
+_BYTES_A_CROP, _WEIGHTS, _PIXELS = 12e6, 86e6, 224**2
+_SHARE_OF_FREE_MEMORY = 0.25
 
 
 class Pool(Executor):
-    """Not ThreadPoolExecutor, which refuses work once the main thread ends, while a camera's may go on."""
+    """ThreadPoolExecutor refuses work once the main thread ends, while a camera's thread may go on."""
 
     def __init__(self, job: str, count: int) -> None:
         self._waiting: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
@@ -86,7 +93,7 @@ def _in_a_new_thread(call: Callable[[], T]) -> T:
 
 
 def cores() -> int:
-    """How many cores torch may use. In one of these threads, the number for the thread that started it."""
+    """Count the cores that torch may use. A pool's thread counts those of the thread that started it."""
     # While a pool starts, a thread's first call to torch would take that pool's one core for good.
     with _starting:
         return getattr(_this_thread, "cores", 0) or torch.get_num_threads()
@@ -104,8 +111,8 @@ def pool(job: Literal["decode", "encode"], count: int) -> Pool:
         return _pools[job, count]
 
 
-def one_by_one(encode: Callable[[Tensor], Tensor], crops: Tensor) -> Tensor:
-    """`encode` on batches of one, spread over as many cores as torch may use."""
+def _one_by_one(encode: Callable[[Tensor], Tensor], crops: Tensor) -> Tensor:
+    """Run `encode` on batches of one, spread over as many cores as torch may use."""
     encode = torch.no_grad()(encode)
     spread: Callable[..., Iterable[Tensor]] = map if _is_encoder() else pool("encode", cores()).map
     return torch.cat(list(spread(encode, crops.cpu().split(1))))
@@ -130,3 +137,31 @@ def _shut_down_shared_pools() -> None:
 atexit.register(_shut_down_shared_pools)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pools.clear)
+
+
+def crops_at_a_time(tower: Any, size: tuple[int, int], device: torch.device) -> int:
+    if device.type != "cuda":
+        return _CPU_CROPS if device.type == "cpu" else _MPS_CROPS
+    weights = sum(parameter.numel() for parameter in tower.parameters())
+    crop_bytes = _BYTES_A_CROP * max(weights / _WEIGHTS, 1) ** 0.5 * size[0] * size[1] / _PIXELS
+    fitting = max(int(_SHARE_OF_FREE_MEMORY * torch.cuda.mem_get_info(device)[0] / crop_bytes), 1)
+    # A power of two, so that the size seldom changes with what else is on the card.
+    return min(_MOST_GPU_CROPS, 1 << (fitting.bit_length() - 1))
+
+
+def run_encoder(encode: Callable[[Tensor], Tensor], crops: Tensor, device: torch.device, most: int) -> Tensor:
+    if device.type == "cpu":
+        return _one_by_one(encode, crops)
+    if device.type == "cuda" and crops.device.type == "cpu":
+        crops = crops.pin_memory()
+    return torch.cat([_fitting(encode, part, device) for part in crops.split(most)])
+
+
+def _fitting(encode: Callable[[Tensor], Tensor], crops: Tensor, device: torch.device) -> Tensor:
+    try:
+        return encode(crops.to(device, non_blocking=crops.is_pinned()) if device.type == "cuda" else crops)
+    except torch.OutOfMemoryError:
+        if len(crops) == 1:
+            raise
+    # This stands outside the handler, whose traceback holds the failed batch's memory.
+    return torch.cat([_fitting(encode, half, device) for half in crops.chunk(2)])

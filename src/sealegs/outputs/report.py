@@ -1,6 +1,9 @@
 """One HTML page about a run. It has no script and loads nothing, and its size does not grow with the run."""
 
-from collections.abc import Iterator
+import base64
+import io
+import os
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -10,12 +13,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sealegs.atomic import write_atomically
-from sealegs.inputs.source import Source
-from sealegs.outputs.summary import ReadSummary
-from sealegs.outputs.tally import FAILED, Tally
-from sealegs.outputs.thumbnails import shortened, thumbnails
-from sealegs.outputs.verdict import Verdict
-from sealegs.progress import Progress
+from sealegs.errors import SealegsError
+from sealegs.inputs.decoding import decode
+from sealegs.inputs.source import Inputs, Item, Source, source_of
+from sealegs.outputs.destinations import check_file
+from sealegs.result import Result
+from sealegs.rows import Progress, skipped_line
+from sealegs.scoring.score import score
+from sealegs.scoring.truth import Truth
+from sealegs.tally import FAILED, Tally
 
 _MOST_CLASSES = 1000
 _MOST_CLASS_THUMBNAILS = 2 * _MOST_CLASSES
@@ -23,6 +29,8 @@ _AT_EACH_END = 4
 _MOST_CHANGES, _OF_A_CHANGE = 20, 8
 _CLASSES_IN_THE_MATRIX = 30
 _BINS = 20
+_THUMBNAIL_SIDE = 112
+_MOST_PATH_CHARACTERS = 200
 
 
 @dataclass(frozen=True)
@@ -43,37 +51,99 @@ class _Change:
 
 
 @dataclass(frozen=True)
-class Report:
-    title: str
-    setting: str
-    """The method and the model, in words."""
-    source: Source
-    files: ReadSummary
-    tally: Tally
-    verdict: Verdict | None
+class _Thumbnail:
+    path: str
+    address: str | None
+    """This is the picture as a data URL. A stored embedding has none, and nor has a file that has changed."""
 
-    def write(self, path: Path, progress: Progress) -> None:
-        tally, classes, changes = self.tally, [*_classes(self.tally)], [*_changes(self.tally)]
-        rows = {row for each in classes for row in (*each.surest, *each.least_sure)}
-        rows |= {row for change in changes for row in change.rows}
-        confidences = tally.confidences[tally.adapted != FAILED]
-        environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-        environment.filters.update(number="{:,}".format, shortened=shortened)
-        template = environment.from_string((files(__package__) / "report.html").read_text("utf-8"))
-        page = template.render(
-            run=self,
-            classes=classes,
-            others=[images for _, images in tally.by_size()[_MOST_CLASSES:]],
-            withheld=int(tally.counts(tally.final())[tally.background :].sum()),
-            changes=changes,
-            changed=len(tally.changed_rows()),
-            histogram=np.histogram(confidences.clip(0, 1), _BINS, (0, 1))[0].tolist(),
-            median=float(np.median(confidences)),
-            matrix=self.verdict and self.verdict.matrix(_CLASSES_IN_THE_MATRIX),
-            thumbnails=thumbnails(self.source, rows, tally.versions, progress),
-        )
-        with write_atomically(path) as file:
-            file.write(page.encode(errors="backslashreplace"))
+
+def write_report(
+    result: Result | Tally,
+    images: Inputs,
+    path: str | os.PathLike[str],
+    *,
+    truth: Truth | None = None,
+    title: str | None = None,
+    progress: Progress | None = None,
+) -> None:
+    """Write a page with each class's most and least sure images, as `--report` does.
+
+    Args:
+        result: What a classifier returned for `images`.
+        images: The same list or source again, for the thumbnails.
+        path: An .html file. It has no script and loads nothing.
+        truth: True labels, as `score` takes them. The page then shows the score.
+        title: By default, the source's name.
+        progress: As for `Classifier`.
+
+    Raises:
+        SealegsError: The file cannot be written, `images` are not the result's, or none could be read.
+
+    Example:
+        >>> write_report(result, Folder("photos"), "report.html", truth="checked.csv")
+    """
+    tally = Tally.of(result)
+    source = source_of(len(tally), images)
+    check_file(path := Path(path), [".html"], source.containers)
+    tally.files.check_some_read(source.skipped)
+    scored = None if truth is None else score(tally, source, truth)
+    classes, changes, confidences = [*_classes(tally)], [*_changes(tally)], tally.confidences
+    rows = {row for each in classes for row in (*each.surest, *each.least_sure)}
+    thumbnails = _thumbnails(
+        source, rows | {row for change in changes for row in change.rows}, tally, progress
+    )
+    of_readable = confidences[tally.adapted != FAILED]
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters.update(number="{:,}".format, shortened=_shortened)
+    page = environment.from_string((files(__package__) / "report.html").read_text("utf-8")).render(
+        title=title or source.name,
+        tally=tally,
+        skipped=skipped_line(source.skipped),
+        score=scored,
+        classes=classes,
+        others=[size for _, size in tally.by_size()[_MOST_CLASSES:]],
+        withheld=int(tally.counts(tally.final())[tally.background :].sum()),
+        changes=changes,
+        changed=len(tally.changed_rows()),
+        confidences=confidences,
+        histogram=np.histogram(of_readable.clip(0, 1), _BINS, (0, 1))[0].tolist(),
+        median=float(np.median(of_readable)),
+        matrix=scored and scored.matrix(_CLASSES_IN_THE_MATRIX),
+        thumbnails=thumbnails,
+    )
+    with write_atomically(path) as file:
+        file.write(page.encode(errors="backslashreplace"))
+
+
+def _thumbnails(
+    source: Source, rows: Collection[int], tally: Tally, progress: Progress | None
+) -> dict[int, _Thumbnail]:
+    found = {}
+    for row, item in enumerate(source.items()):
+        if row in rows:
+            found[row] = _Thumbnail(
+                _shortened(item.path or f"image {row + 1}"), _address(item, tally.versions[row])
+            )
+            if progress:
+                progress("Drawing thumbnails", len(found), len(rows))
+    return found
+
+
+def _shortened(path: str) -> str:
+    return path if len(path) <= _MOST_PATH_CHARACTERS else f"…{path[-_MOST_PATH_CHARACTERS:]}"
+
+
+def _address(item: Item, version: int) -> str | None:
+    try:
+        item.check_unchanged(version, content := item.load())
+        image = decode(content, _THUMBNAIL_SIDE)
+    except SealegsError:
+        return None
+    image = image.copy() if image is content else image
+    image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+    image.info.clear()  # A photo's metadata can say where it was taken.
+    image.save(file := io.BytesIO(), "WEBP", quality=60, method=2)
+    return f"data:image/webp;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
 def _classes(tally: Tally) -> Iterator[_Class]:
@@ -91,14 +161,14 @@ def _classes(tally: Tally) -> Iterator[_Class]:
 
 
 def _changes(tally: Tally) -> Iterator[_Change]:
-    """The commonest, each with rows from its surest to its least sure."""
-    changed = tally.changed_rows()
+    """Give the commonest changes, each with rows from its surest to its least sure."""
+    changed, confidences = tally.changed_rows(), tally.confidences
     pairs = tally.zero_shot[changed].astype(np.int64) * len(tally.names) + tally.adapted[changed]
     kinds, counts = np.unique(pairs, return_counts=True)
     for kind in kinds[np.argsort(-counts, kind="stable")[:_MOST_CHANGES]]:
         rows = changed[pairs == kind]
         before, after = (tally.names[code] for code in divmod(kind, len(tally.names)))
-        yield _Change(before, after, len(rows), _spread(rows[np.argsort(-tally.confidences[rows])]))
+        yield _Change(before, after, len(rows), _spread(rows[np.argsort(-confidences[rows])]))
 
 
 def _spread(rows: NDArray[np.intp]) -> list[int]:

@@ -3,69 +3,117 @@
 import codecs
 import csv
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, BinaryIO, TypeAlias
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, BinaryIO, Self
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from sealegs.atomic import write_atomically
+from sealegs.outputs.destinations import check_table
 from sealegs.result import Result
-
-Columns: TypeAlias = dict[str, list[Any]]
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _CELLS_IN_A_ROW_GROUP = 200_000
 
 
-def write_table(
-    results: Iterable[Result], file: BinaryIO, suffix: str, class_labels: Sequence[str], top_k: int = 0
-) -> None:
-    _WRITERS[suffix.lower()]((_columns(result, class_labels, top_k) for result in results), file)
+def write_table(result: Result, path: str | os.PathLike[str], *, top_k: int = 0) -> None:
+    """Write a row for each image, as the command's `-o` does. For a result in pieces, use `TableWriter`.
+
+    Args:
+        result: What a classifier returned.
+        path: A .csv, .jsonl or .parquet file. It appears whole or not at all.
+        top_k: How many of each row's likeliest classes to add.
+
+    Raises:
+        SealegsError: The file has another extension, cannot be written, or holds images or embeddings.
+
+    Example:
+        >>> write_table(result, "labels.csv", top_k=3)
+    """
+    with TableWriter(path, top_k=top_k) as table:
+        table.write(result)
 
 
-def table_rows(result: Result) -> Iterator[dict[str, Any]]:
-    return _rows(_columns(result, (), 0))
+class TableWriter:
+    """Writes the table a piece at a time. The file appears when its `with` block ends without an error.
+
+    Args:
+        destination: A path, as for `write_table`, or an open binary file, which gets CSV.
+        top_k: How many of each row's likeliest classes to add.
+
+    Raises:
+        SealegsError: As `write_table` does.
+
+    Example:
+        >>> with TableWriter("labels.csv") as table:
+        ...     for piece in classifier.iter_fit_predict(images):
+        ...         table.write(piece)
+    """
+
+    def __init__(self, destination: str | os.PathLike[str] | BinaryIO, *, top_k: int = 0) -> None:
+        self._destination, self._top_k = destination, top_k
+        self._is_new = True
+        self._parquet: Any = None
+        self._waiting: list[Any] = []
+        self._waiting_cells = 0
+
+    def __enter__(self) -> Self:
+        self._open = ExitStack()
+        if isinstance(self._destination, str | os.PathLike):
+            check_table(path := Path(self._destination))
+            self._file = self._open.enter_context(write_atomically(path))
+            self._format = path.suffix.lower()
+        else:
+            self._file, self._format = self._destination, ".csv"
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        if error[0]:
+            self._open.__exit__(*error)
+            return
+        with self._open:
+            self._write_row_group()
+
+    def write(self, result: Result) -> None:
+        """Add the next rows."""
+        if self._format == ".parquet":
+            self._waiting.append(table := result.to_arrow(self._top_k))
+            self._waiting_cells += table.num_rows * table.num_columns
+            if self._waiting_cells >= _CELLS_IN_A_ROW_GROUP:
+                self._write_row_group()
+        elif self._format == ".jsonl":
+            self._file.writelines(json.dumps(row).encode() + b"\n" for row in records(result, self._top_k))
+        else:
+            self._write_csv(result.to_columns(self._top_k))
+
+    def _write_csv(self, columns: dict[str, list[Any]]) -> None:
+        writer = csv.writer(codecs.getwriter("utf-8")(self._file))
+        # The header waits for the first rows, so that a run that fails at its start prints no table.
+        if self._is_new:
+            writer.writerow(columns)
+            self._is_new = False
+        writer.writerows(zip(*(_cells(name, values) for name, values in columns.items()), strict=True))
+        self._file.flush()
+
+    def _write_row_group(self) -> None:
+        if self._waiting:
+            group, self._waiting, self._waiting_cells = pa.concat_tables(self._waiting), [], 0
+            self._parquet = self._parquet or self._open.enter_context(
+                pq.ParquetWriter(self._file, group.schema)
+            )
+            self._parquet.write_table(group)
 
 
-def _rows(columns: Columns) -> Iterator[dict[str, Any]]:
+def records(result: Result, top_k: int = 0) -> Iterator[dict[str, Any]]:
+    columns = result.to_columns(top_k)
     return (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
 
 
-def _columns(result: Result, class_labels: Sequence[str], top_k: int) -> Columns:
-    def unless_failed(values: Iterable[Any]) -> list[Any]:
-        return [None if error else value for value, error in zip(values, result.errors, strict=True)]
-
-    def rounded(values: Any) -> list[Any]:
-        return unless_failed(round(value, 4) for value in values.tolist())
-
-    columns: Columns = {
-        "path": result.paths,
-        "label": result.labels,
-        "confidence": rounded(result.confidences),
-        "zero_shot_label": result.zero_shot_labels,
-        "error": result.errors,
-    }
-    remaining, rows = result.probabilities.copy() if top_k else result.probabilities, np.arange(len(result))
-    for rank in range(1, top_k + 1):
-        best = remaining.argmax(axis=1)
-        columns[f"label_{rank}"] = unless_failed(class_labels[index] for index in best)
-        columns[f"confidence_{rank}"] = rounded(remaining[rows, best])
-        remaining[rows, best] = -1
-    return columns
-
-
-def _write_csv(pieces: Iterable[Columns], file: BinaryIO) -> None:
-    writer = csv.writer(codecs.getwriter("utf-8")(file))
-    for number, columns in enumerate(pieces):
-        # Not before there is a row: a run that fails at its start prints no table.
-        if number == 0:
-            writer.writerow(columns)
-        writer.writerows(zip(*(_cells(name, values) for name, values in columns.items()), strict=True))
-        file.flush()
-
-
-def _cells(name: str, values: list[Any]) -> Iterator[str]:
+def _cells(name: str, values: Iterable[Any]) -> Iterator[str]:
     if name.startswith("confidence"):
         return ("" if value is None else f"{value:.4f}" for value in values)
     return (as_text(value, "./" if name == "path" else "'") for value in values)
@@ -76,37 +124,3 @@ def as_text(cell: str | None, guard: str = "'") -> str:
     if cell is None:
         return ""
     return guard + cell if cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell
-
-
-def _write_json_lines(pieces: Iterable[Columns], file: BinaryIO) -> None:
-    for columns in pieces:
-        file.writelines(json.dumps(row).encode() + b"\n" for row in _rows(columns))
-
-
-def _write_parquet(pieces: Iterable[Columns], file: BinaryIO) -> None:
-    groups = _row_groups(pieces)
-    first = next(groups)
-    with pq.ParquetWriter(file, first.schema) as writer:
-        writer.write_table(first)
-        for group in groups:
-            writer.write_table(group)
-
-
-def _row_groups(pieces: Iterable[Columns]) -> Iterator[Any]:
-    waiting, cells = [], 0
-    for columns in pieces:
-        types = {name: pa.float64() if name.startswith("confidence") else pa.string() for name in columns}
-        waiting.append(pa.table(columns, schema=pa.schema(types)))
-        if (cells := cells + len(columns) * len(columns["path"])) >= _CELLS_IN_A_ROW_GROUP:
-            yield pa.concat_tables(waiting)
-            waiting, cells = [], 0
-    if waiting:
-        yield pa.concat_tables(waiting)
-
-
-_WRITERS: dict[str, Callable[[Iterable[Columns], BinaryIO], None]] = {
-    ".csv": _write_csv,
-    ".jsonl": _write_json_lines,
-    ".parquet": _write_parquet,
-}
-TABLE_SUFFIXES = tuple(_WRITERS)

@@ -13,13 +13,13 @@ from fastapi.responses import JSONResponse, PlainTextResponse
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from sealegs.outputs.table import table_rows
+from sealegs.outputs.table import records
 from sealegs.server.gate import Gate
 from sealegs.server.metrics import Metrics
-from sealegs.server.replies import Problem, Ready, Row, StreamStatus
+from sealegs.server.replies import LabelledRow, Problem, Ready, StreamStatus
 from sealegs.server.service import Service
 from sealegs.server.state_folder import NAME_PATTERN, NAME_RULE
-from sealegs.server.stream import Record, Stream
+from sealegs.server.stream import LiveStream, StreamStats
 from sealegs.server.uploads import FIELD, checked_items, uploaded_files
 
 T = TypeVar("T")
@@ -70,12 +70,12 @@ def create_app(service: Service, token: str | None, min_confidence: float = 0) -
 
     @guarded.get("/metrics", response_class=PlainTextResponse)
     async def read_metrics() -> Response:
-        """For Prometheus."""
+        """Give the service's metrics in Prometheus's format."""
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     @guarded.get("/streams")
     async def list_streams() -> list[StreamStatus]:
-        return [StreamStatus.of(name, record) for name, record in service.records().items()]
+        return [StreamStatus.of(name, stats) for name, stats in service.stats().items()]
 
     guarded.include_router(_stream_routes(service, metrics, min_confidence))
     app.include_router(guarded)
@@ -91,13 +91,13 @@ def _stream_routes(service: Service, metrics: Metrics, min_confidence: float) ->
     # Requests pass it in turn, so that none overtakes an upload whose files are still being checked.
     arrival = asyncio.Lock()
 
-    async def change(name: str, request: Callable[[Stream], Future[Record]]) -> StreamStatus:
+    async def change(name: str, request: Callable[[LiveStream], Future[StreamStats]]) -> StreamStatus:
         async with arrival:
             job = service.ask(name, request)
         return StreamStatus.of(name, await _outcome(job))
 
     @routes.post("/images", openapi_extra=body, responses=_problems(408, 413, 503))
-    async def label_images(name: Name, request: Request) -> list[Row]:
+    async def label_images(name: Name, request: Request) -> list[LabelledRow]:
         """Label frames and learn from them. The first request under a name makes its stream."""
         started = time.monotonic()
         service.check_room_for(name)
@@ -105,11 +105,11 @@ def _stream_routes(service: Service, metrics: Metrics, min_confidence: float) ->
             job = service.label(name, await checked_items(files, service.limits))
         result = await _outcome(job)
         metrics.latency.observe(time.monotonic() - started)
-        return [Row(**row) for row in table_rows(result.withhold_below(min_confidence))]
+        return [LabelledRow(**row) for row in records(result.withhold_below(min_confidence))]
 
     @routes.get("")
     async def inspect_stream(name: Name) -> StreamStatus:
-        return StreamStatus.of(name, service.ask(name, lambda stream: stream.record))
+        return StreamStatus.of(name, service.ask(name, lambda stream: stream.stats))
 
     @routes.post("/freeze", responses=_problems(507))
     async def freeze(name: Name) -> StreamStatus:
@@ -123,7 +123,7 @@ def _stream_routes(service: Service, metrics: Metrics, min_confidence: float) ->
     @routes.post("/reset", responses=_problems(507))
     async def reset(name: Name) -> StreamStatus:
         """Forget all that was learned, and start again as a new stream would."""
-        return await change(name, Stream.reset)
+        return await change(name, LiveStream.reset)
 
     @routes.delete("", status_code=204)
     async def delete_stream(name: Name) -> None:

@@ -43,9 +43,9 @@ class Gate:
             return await self._app(scope, receive, reply)
         except Refusal as refusal:
             status, cause = refusal.status, str(refusal)
-        except asyncio.CancelledError:  # an upload that outlasted the shutdown
+        except asyncio.CancelledError:  # An upload outlasted the shutdown.
             status, cause = 503, STOPPING
-        except (SealegsError, OSError) as error:  # a method that failed, or a full disk
+        except (SealegsError, OSError) as error:  # A method failed, or the disk is full.
             status, cause = 500, brief(error)
         finally:
             self._queue -= queues

@@ -11,7 +11,7 @@ from fastapi import FastAPI
 
 from sealegs.errors import SealegsError, brief
 
-# Under the 30 s that Kubernetes allows, with time left to save.
+# These stay under the 30 s that Kubernetes allows, with time left to save.
 _SECONDS_TO_FINISH_REQUESTS = 15
 _SECONDS_TO_END_UPLOADS = 22
 
@@ -25,7 +25,7 @@ def listening(
         listener = socket.create_server((address, port), family=family)
     except OSError as error:
         raise SealegsError(f"cannot listen on port {port} of {address}: {brief(error)}") from error
-    # Or each small reply waits 40 ms for the client's acknowledgement.
+    # Without this, each small reply waits 40 ms for the client's acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     settings = uvicorn.Config(
         app,

@@ -42,11 +42,11 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         """Read from the streams each time, so that a deleted one leaves no series behind."""
-        records = self._service.records()
+        all_stats = self._service.stats()
         for kind, field, meaning in _OF_A_STREAM:
             family = kind(f"sealegs_stream_{field}", meaning, labels=["stream"])
-            for name, record in records.items():
-                if (value := getattr(record, field)) is not None:
+            for name, stats in all_stats.items():
+                if (value := getattr(stats, field)) is not None:
                     family.add_metric([name], float(value))
             yield family
         yield CounterMetricFamily(

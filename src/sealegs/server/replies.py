@@ -2,10 +2,10 @@
 
 from pydantic import BaseModel
 
-from sealegs.server.stream import Record
+from sealegs.server.stream import StreamStats
 
 
-class Row(BaseModel, use_attribute_docstrings=True):
+class LabelledRow(BaseModel, use_attribute_docstrings=True):
     path: str
     """The file's name, as it was sent."""
     label: str | None
@@ -13,6 +13,8 @@ class Row(BaseModel, use_attribute_docstrings=True):
     confidence: float | None
     zero_shot_label: str | None
     error: str | None
+    status: str
+    """One of labelled, none (a background class), unsure (under the least confidence) and failed."""
 
 
 class StreamStatus(BaseModel, use_attribute_docstrings=True):
@@ -22,15 +24,15 @@ class StreamStatus(BaseModel, use_attribute_docstrings=True):
     """How many it has labelled since it was made or reset."""
     failed: int
     mean_confidence: float | None
-    """Over its latest frames."""
+    """This is the mean over its latest frames."""
     disagreement: float | None
     """The share of its latest labels that are not zero-shot's."""
     dropped_updates: int
 
     @staticmethod
-    def of(name: str, record: Record) -> "StreamStatus":
+    def of(name: str, stats: StreamStats) -> "StreamStatus":
         fields = StreamStatus.model_fields.keys() - {"name"}
-        return StreamStatus(name=name, **{field: getattr(record, field) for field in fields})
+        return StreamStatus(name=name, **{field: getattr(stats, field) for field in fields})
 
 
 class Ready(BaseModel):

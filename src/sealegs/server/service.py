@@ -9,20 +9,18 @@ from typing import Self, TypeVar
 from sealegs.atomic import remove_drafts
 from sealegs.classifier import Classifier
 from sealegs.errors import SealegsError, brief
-from sealegs.inputs.encoded import Encoded
-from sealegs.inputs.encoding import encode_images
-from sealegs.inputs.item import Item
+from sealegs.inputs.source import Item, Source
 from sealegs.model import workers
 from sealegs.result import Result
 from sealegs.server.limits import STOPPING, Limits, Refusal
 from sealegs.server.state_folder import StateFolder
-from sealegs.server.stream import Record, Stream
+from sealegs.server.stream import LiveStream, StreamStats
 
 T = TypeVar("T")
 
 
 class Service:
-    """Every stream starts as `template` is. Use it in a `with` block, whose end saves them all."""
+    """Every stream starts as a clone of `template`. Use it in a `with` block, whose end saves them all."""
 
     def __init__(
         self,
@@ -38,10 +36,9 @@ class Service:
         # A method that cannot take an open stream says so now.
         template.step([])
         template.model.image.ready()
-        self._features = template.method.features()
         self._streams = {
-            name: self._stream(name, partial(_given, classifier), record)
-            for name, classifier, record in list(folder.saved_streams(template))
+            name: self._stream(name, partial(_given, classifier), stats)
+            for name, classifier, stats in list(folder.saved_streams(template))
         }
         self._deletions: dict[str, Future[None]] = {}
         self._refusing = False
@@ -66,12 +63,12 @@ class Service:
             raise SealegsError(f"these streams keep only their last snapshot: {', '.join(unsaved)}")
 
     def refuse_the_rest(self) -> None:
-        """For a shutdown that cannot wait: frames whose step has not begun are turned down."""
+        """Turn down the frames whose step has not begun, for a shutdown that cannot wait."""
         self._refusing = True
 
-    def records(self) -> dict[str, Record]:
+    def stats(self) -> dict[str, StreamStats]:
         with self._lock:
-            return {name: self._streams[name].record for name in sorted(self._streams)}
+            return {name: self._streams[name].stats for name in sorted(self._streams)}
 
     def check_room_for(self, name: str) -> None:
         if name not in self._streams and len(self._streams) >= self.limits.streams:
@@ -86,7 +83,7 @@ class Service:
                 self._streams[name] = self._stream(name, start)
             return self._streams[name].label(self._intake.submit(self._encode, items), self._check_wanted)
 
-    def ask(self, name: str, request: Callable[[Stream], T]) -> T:
+    def ask(self, name: str, request: Callable[[LiveStream], T]) -> T:
         with self._lock:
             return request(self._existing(name))
 
@@ -97,36 +94,37 @@ class Service:
             del self._streams[name]
             return self._deletions[name]
 
-    def _existing(self, name: str) -> Stream:
+    def _existing(self, name: str) -> LiveStream:
         if name not in self._streams:
             raise Refusal(404, f"there is no stream named {name}")
         return self._streams[name]
 
-    def _encode(self, items: Sequence[Item]) -> Encoded:
+    def _encode(self, items: Sequence[Item]) -> Source:
         def while_wanted() -> Iterator[Item]:
             for item in items:
                 self._check_wanted()
                 yield item
 
-        return Encoded(list(encode_images(while_wanted(), self.template.model, self._features)))
+        return self.template.encode(while_wanted())
 
     def _check_wanted(self) -> None:
         if self._refusing:
             raise Refusal(503, STOPPING)
 
     def _new_classifier(self, name: str, deletion: Future[None] | None) -> Classifier:
-        # Or an earlier stream of this name could still delete the new one's file.
+        # Without the wait, an earlier stream of this name could still delete the new one's file.
         wait([deletion] if deletion else [])
         remove_drafts(self._folder.file_for(name))
-        like = self.template
-        return Classifier(like.classes, like.method_name, like.model, seed=like.seed, **dict(like.options))
+        return self.template.clone()
 
-    def _stream(self, name: str, start: Callable[[], Classifier], saved: Record | None = None) -> Stream:
+    def _stream(
+        self, name: str, start: Callable[[], Classifier], saved: StreamStats | None = None
+    ) -> LiveStream:
         def on_failed_save(error: Exception) -> None:
             self.failed_saves += 1
             self._warn(f"cannot save the stream {name}: {brief(error)}")
 
-        return Stream(self._folder.file_for(name), start, saved, on_failed_save)
+        return LiveStream(self._folder.file_for(name), start, saved, on_failed_save)
 
     def _save_now_and_then(self) -> None:
         while not self._ending.wait(self._save_seconds):

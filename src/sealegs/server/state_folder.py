@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from sealegs.atomic import check_writable, remove_drafts
 from sealegs.classifier import Classifier
 from sealegs.errors import SealegsError
-from sealegs.server.stream import Record
+from sealegs.server.stream import StreamStats
 from sealegs.state import read_state
 
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
@@ -42,7 +42,7 @@ class StateFolder:
         spelled = re.sub("[A-Z]", lambda capital: f"+{capital[0].lower()}", name)
         return self.path / f"stream-{spelled}.safetensors"
 
-    def saved_streams(self, like: Classifier) -> Iterator[tuple[str, Classifier, Record]]:
+    def saved_streams(self, like: Classifier) -> Iterator[tuple[str, Classifier, StreamStats]]:
         for file in sorted(self.path.iterdir()):
             if found := _FILE_NAME.fullmatch(file.name):
                 name = re.sub(r"\+(.)", lambda capital: capital[1].upper(), found[1])
@@ -54,12 +54,10 @@ class StateFolder:
                         f"{cause}. It is left as it is: move it, or use another --state-dir"
                     ) from error
 
-    def _load(self, name: str, file: Path, like: Classifier) -> tuple[Classifier, Record]:
+    def _load(self, name: str, file: Path, like: Classifier) -> tuple[Classifier, StreamStats]:
         if not re.fullmatch(NAME_PATTERN, name) or self.file_for(name).name != file.name:
             raise SealegsError(f"{file} does not have the name of a stream's file")
         classifier = Classifier.load(file, like.model, method=like.method_name)
-        for part in ("classes", "options", "seed"):
-            if getattr(classifier, part) != getattr(like, part):
-                raise SealegsError(f"{file} was saved with {'another' if part == 'seed' else 'other'} {part}")
+        classifier.check_settings(file, like.classes, like.seed, dict(like.options))
         remove_drafts(file)
-        return classifier, Record.model_validate(read_state(file)[0].notes)
+        return classifier, StreamStats.model_validate(read_state(file)[0].notes)

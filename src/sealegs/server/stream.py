@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from sealegs.classifier import Classifier
 from sealegs.errors import brief
-from sealegs.inputs.encoded import Encoded
+from sealegs.inputs.source import Source
 from sealegs.model import workers
 from sealegs.result import Result
 from sealegs.server.limits import Refusal
@@ -22,8 +22,8 @@ T = TypeVar("T")
 RECENT_FRAMES = 200
 
 
-class Record(BaseModel, frozen=True):
-    """What is saved beside the classifier's state, in the same file."""
+class StreamStats(BaseModel, frozen=True):
+    """A stream's counts and flag, which are saved in the same file as its classifier's state."""
 
     frozen: bool = False
     images: int = 0
@@ -40,10 +40,10 @@ class Record(BaseModel, frozen=True):
     def disagreement(self) -> float | None:
         return fmean(self.disagreements) if self.disagreements else None
 
-    def after(self, result: Result, dropped_updates: int) -> "Record":
+    def after(self, result: Result, dropped_updates: int) -> "StreamStats":
         read = [row for row, error in enumerate(result.errors) if error is None]
         differing = (result.labels[row] != result.zero_shot_labels[row] for row in read)
-        return Record(
+        return StreamStats(
             frozen=self.frozen,
             images=self.images + len(read),
             failed=self.failed + len(result) - len(read),
@@ -53,68 +53,68 @@ class Record(BaseModel, frozen=True):
         )
 
 
-class Stream:
+class LiveStream:
     """What clients ask of it runs on its own thread, in the order in which it was asked for."""
 
     def __init__(
         self,
         file: Path,
         start: Callable[[], Classifier],
-        saved: Record | None,
+        saved: StreamStats | None,
         on_failed_save: Callable[[Exception], None],
     ) -> None:
         self._file, self._on_failed_save = file, on_failed_save
         self._thread = workers.Pool("stream", 1)
         self._start, self._started = start, None if saved is None else start()
         self._changing, self._snapshot_due, self._ended = threading.Lock(), False, False
-        self.record = self._saved = saved or Record()
-        """Replaced whole, so that any thread may read it."""
+        self.stats = self._saved = saved or StreamStats()
+        """They are replaced whole, so that any thread may read them."""
 
-    def label(self, frames: Future[Encoded], check_wanted: Callable[[], None]) -> Future[Result]:
+    def label(self, frames: Future[Source], check_wanted: Callable[[], None]) -> Future[Result]:
         """The frames take their place now, while they are still being encoded."""
 
         def job() -> Result:
             encoded = frames.result()
             check_wanted()
             with self._change() as classifier:
-                result = (classifier.predict if self.record.frozen else classifier.step)(encoded)
-                self.record = self.record.after(result, classifier.dropped_updates)
+                result = (classifier.predict if self.stats.frozen else classifier.step)(encoded)
+                self.stats = self.stats.after(result, classifier.dropped_updates)
             return result
 
         return self._thread.submit(job)
 
-    def freeze(self, frozen: bool) -> Future[Record]:
-        def change(classifier: Classifier) -> Record:
+    def freeze(self, frozen: bool) -> Future[StreamStats]:
+        def change(classifier: Classifier) -> StreamStats:
             if frozen:
                 # Queued frames count in keel's labels, and `predict` would leave them out.
                 classifier.step([], flush=True)
-            return self.record.model_copy(update={"frozen": frozen})
+            return self.stats.model_copy(update={"frozen": frozen})
 
         return self._thread.submit(self._change_for_good, change)
 
-    def reset(self) -> Future[Record]:
-        def change(classifier: Classifier) -> Record:
+    def reset(self) -> Future[StreamStats]:
+        def change(classifier: Classifier) -> StreamStats:
             classifier.reset()
-            return Record()
+            return StreamStats()
 
         return self._thread.submit(self._change_for_good, change)
 
-    def _change_for_good(self, change: Callable[[Classifier], Record]) -> Record:
+    def _change_for_good(self, change: Callable[[Classifier], StreamStats]) -> StreamStats:
         """The change is made to a copy, which takes over only once it is on disk."""
         with self._change() as classifier:
-            record = change(changed := classifier.copy())
+            stats = change(changed := classifier.copy())
             try:
-                changed.save(self._file, notes=record.model_dump(mode="json"))
+                changed.save(self._file, notes=stats.model_dump(mode="json"))
             except Exception as error:
                 self._on_failed_save(error)
                 raise Refusal(
                     507, f"the stream is left as it was, since it cannot be saved: {brief(error)}"
                 ) from error
-            self._started, self.record, self._saved = changed, record, record
-            return record
+            self._started, self.stats, self._saved = changed, stats, stats
+            return stats
 
     def snapshot(self) -> None:
-        """Now if it is idle, or else once its step ends. It never waits behind the stream's requests."""
+        """Save now if the stream is idle, or else once its step ends. It never waits behind requests."""
         self._snapshot_due = True
         if self._changing.acquire(blocking=False):
             try:
@@ -126,7 +126,7 @@ class Stream:
         return self._end(lambda: self._file.unlink(missing_ok=True))
 
     def close(self) -> Future[bool]:
-        """Whether all of it is on disk."""
+        """Save and end the stream. The result says whether all of it is on disk."""
         return self._end(self._save)
 
     def _end(self, last: Callable[[], T]) -> Future[T]:
@@ -153,10 +153,10 @@ class Stream:
 
     def _save(self) -> bool:
         self._snapshot_due = False
-        if self._started and self.record is not self._saved and not self._ended:
+        if self._started and self.stats is not self._saved and not self._ended:
             try:
-                self._started.save(self._file, notes=self.record.model_dump(mode="json"))
-                self._saved = self.record
-            except Exception as error:  # whatever the cause, the stream goes on and the next one may work
+                self._started.save(self._file, notes=self.stats.model_dump(mode="json"))
+                self._saved = self.stats
+            except Exception as error:  # Whatever the cause, the stream goes on and the next one may work.
                 self._on_failed_save(error)
-        return self.record is self._saved
+        return self.stats is self._saved

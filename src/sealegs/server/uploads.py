@@ -11,8 +11,8 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect, Request
 
 from sealegs.errors import brief, quoted
-from sealegs.inputs.decode import has_more_pixels
-from sealegs.inputs.item import Item
+from sealegs.inputs.decoding import has_more_pixels
+from sealegs.inputs.source import Item
 from sealegs.server.limits import Limits, Refusal
 
 FIELD = "files"
@@ -80,4 +80,4 @@ def _item(file: UploadFile, limits: Limits) -> Item:
     name, content = (file.filename or "").encode(errors="replace").decode(), file.file.read()
     if has_more_pixels(content, limits.megapixels * 1e6):
         raise Refusal(413, f"{quoted(name)} is over the limit of {limits.megapixels:g} million pixels")
-    return Item(name, content)
+    return Item.of_bytes(name, content, is_cached=False)

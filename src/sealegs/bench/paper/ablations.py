@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sealegs.bench import metrics
 from sealegs.bench.finding import DataFolders, MissingSetError
 from sealegs.bench.paper.scenarios import ALL_SCENARIOS, OTHER_SETS, Found, Scenario
 from sealegs.bench.records import Record
@@ -13,6 +12,7 @@ from sealegs.bench.report import Entry, method_label, signed
 from sealegs.bench.runner import Contender, Runner
 from sealegs.bench.streams import Stream, draw_stream
 from sealegs.bench.tables import Table
+from sealegs.scoring import metrics
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,9 @@ class Point:
     by_scenario: dict[str, float]
     accuracy: float
     teacher: float
-    """Zero-shot with the same fixed list."""
+    """This is zero-shot's accuracy with the same fixed list."""
     interval: tuple[float, float] | None
-    """Of the difference from the paper's value, paired by image."""
+    """This is the interval of the difference from the paper's value, paired by image."""
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ _NOTE_COLUMNS = 78
 
 
 def figure_type() -> Any:
-    """Not pyplot, which would pick a backend and keep every figure."""
+    """pyplot is not used, since it would pick a backend and keep every figure."""
     return import_extra("bench", "matplotlib.figure", "drawing a figure").Figure
 
 

@@ -31,7 +31,7 @@ def search_rates(
             records = [runner.run(stream, Contender(method, {"lr": rate}), model) for stream in own]
             entries += [Entry(method_label(method, {"lr": rate}), record) for record in records]
             means[rate] = f"{fmean(record.scores.accuracy for record in records):.2f}"
-        # Of equals, the highest: the lowest would leave the method idle on a longer stream.
+        # The highest of equal rates wins, since the lowest would leave the method idle on a longer stream.
         best = max(reversed(RATES), key=lambda rate: float(means[rate]))
         zero_shot = fmean(record.scores.zero_shot for record in records)
         rows.append([method, f"{sum(map(len, own)):,}", f"{zero_shot:.2f}", *means.values(), _short(best)])

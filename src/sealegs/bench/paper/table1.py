@@ -25,7 +25,7 @@ _ON_PIXELS = {"CoTTA": Contender("cotta"), "RMT": Contender("rmt")}
 _ON_VIEWS = {
     "MEMO": Contender("memo"),
     "TPT": Contender("tpt"),
-    # Not in the paper. They cost nothing more, and show what the views alone are worth.
+    # These two are not in the paper. They cost nothing more, and show what the views alone are worth.
     "ZERO, one prompt": Contender("zero", _ONE_PROMPT),
     "Zero-shot, one prompt, 64 views": Contender("zero-shot", {**_ONE_PROMPT, "views": 64}),
 }
@@ -48,7 +48,7 @@ PUBLISHED = Table(
 
 
 @dataclass(frozen=True)
-class Limits:
+class Subsets:
     """The most images of each set: for all methods, for CoTTA and RMT, and for those with 64 views."""
 
     every: int | None = None
@@ -57,7 +57,7 @@ class Limits:
 
 
 def run_table1(
-    runner: Runner, data: DataFolders, model: str, limits: Limits
+    runner: Runner, data: DataFolders, model: str, limits: Subsets
 ) -> tuple[list[Table], list[Entry]]:
     sets, note = _find_sets(data)
     tables, entries = [], []

@@ -13,7 +13,7 @@ class SurestCache:
         """`blanks` gives an empty slot's value for each kind of thing that is kept about an image."""
         self._name = name
         device = next(iter(blanks.values())).device
-        # Not infinity: a method's state must be finite.
+        # Infinity cannot mark an empty slot, since a method's state must be finite.
         self._empty = torch.finfo(torch.float32).max
         self.entropies = torch.full((class_count, slots), self._empty, device=device)
         self.kept = {

@@ -17,7 +17,21 @@ OptionsT = TypeVar("OptionsT", bound=Options)
 
 
 class Method(ABC, Generic[OptionsT]):
-    """Labels batches of image features. It never sees a path, a true label or a data set's name."""
+    """Labels batches of image features. It never sees a path, a true label or a data set's name.
+
+    Subclass this for a method that carries nothing from one image to the next. `Classifier` constructs it.
+
+    Args:
+        model: The loaded model, which must not be changed.
+        classes: The wordings of each of the K classes.
+        options: An instance of `options_type`, already checked.
+        seed: Anything random must be drawn from this.
+
+    Example:
+        >>> class Sharper(Method):
+        ...     def predict(self, batch):
+        ...         return (2 * self.zero_shot_logits(batch)).softmax(dim=1)
+    """
 
     options_type: ClassVar[type[Options]] = Options
 
@@ -34,12 +48,17 @@ class Method(ABC, Generic[OptionsT]):
         self.options = options
         self.seed = seed
         self.class_embeddings = embed_classes(model, classes, options.fixed_templates())
-        # Its own copy: a method that updates the other in place must not move its baseline too.
+        # A method may update its class embeddings in place, which must not move its baseline too.
         self._zero_shot_classes = self.class_embeddings.clone()
 
     def features(self) -> Mapping[str, Feature]:
         """What each Batch must hold. Stored embeddings serve only a method that adds nothing here."""
         return dict(self.model.embedding_features)
+
+    @classmethod
+    def features_for(cls, model: Model, options: OptionsT, seed: int) -> Mapping[str, Feature]:
+        """Give `features` for a caller that only encodes. They must not depend on the classes."""
+        return cls(model, [["a"], ["b"]], options, seed).features()
 
     @abstractmethod
     def predict(self, batch: Batch) -> Tensor:
@@ -51,7 +70,25 @@ class Method(ABC, Generic[OptionsT]):
 
 
 class LearningMethod(Method[OptionsT]):
-    """A method that carries what it learns from one batch to the next."""
+    """A method that carries what it learns from one batch to the next. Its arguments are those of `Method`.
+
+    sealegs supplies the queue of frames, `reset`, saving, and the undoing of an update that is not finite.
+
+    Example:
+        >>> class Drift(LearningMethod):
+        ...     def predict(self, batch):
+        ...         return self.model.probabilities(batch.embeddings, self.class_embeddings)
+        ...
+        ...     def learn(self, batch):
+        ...         pull = self.predict(batch).T @ batch.embeddings / len(batch)
+        ...         self.class_embeddings = normalize(self.class_embeddings + 0.01 * pull, dim=1)
+        ...
+        ...     def state(self):
+        ...         return {"classes": self.class_embeddings}
+        ...
+        ...     def restore(self, state):
+        ...         self.class_embeddings = state["classes"]
+    """
 
     labels_first: ClassVar[bool] = False
     """Whether a stream's batch is labelled before its update, rather than after."""
@@ -69,7 +106,7 @@ class LearningMethod(Method[OptionsT]):
 
     @abstractmethod
     def state(self) -> dict[str, Tensor]:
-        """All that it has learned. The size is bounded, however long the stream."""
+        """Give all that it has learned. The size is bounded, however long the stream."""
 
     @abstractmethod
     def restore(self, state: Mapping[str, Tensor]) -> None:
@@ -82,7 +119,7 @@ class LearningMethod(Method[OptionsT]):
         return self.predict(frames)
 
     def expect(self, batches: int | None) -> None:
-        """Told before each source how many batches it will give: None for an open stream."""
+        """The method is told how many batches the next source will give: None for an open stream."""
 
     def fit(self, batches: Iterable[Batch]) -> None:
         """Learn from a finite set. `batches` can be gone through again, by a method that needs to."""
@@ -104,7 +141,7 @@ class LearningMethod(Method[OptionsT]):
         except FloatingPointError:
             self.restore(before)
             self.dropped_updates += 1
-        except BaseException:  # an interrupt must not leave half an update
+        except BaseException:  # An interrupt must not leave half an update.
             self.restore(before)
             raise
 

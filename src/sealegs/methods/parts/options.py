@@ -10,7 +10,15 @@ from sealegs.methods.parts.templates import PHOTO_TEMPLATE, Templates, chosen_te
 
 
 class Options(BaseModel):
-    """Each field needs a default. The string under a field is its help."""
+    """A method's options, as pydantic fields. Each needs a default, and the string under it is its help.
+
+    Raises:
+        SealegsError: A classifier is given an unknown option, or a value that its field refuses.
+
+    Example:
+        >>> class DriftOptions(Options):
+        ...     rate: float = Field(0.01, ge=0)
+    """
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
 
@@ -37,7 +45,12 @@ class Options(BaseModel):
 
 
 class EnsembleOptions(Options):
-    """For a method whose class embeddings stay fixed."""
+    """`Options` with `templates`, for a method that starts from the mean of several prompts.
+
+    Example:
+        >>> class DriftOptions(EnsembleOptions):
+        ...     rate: float = Field(0.01, ge=0)
+    """
 
     templates: Templates = 10
     """How many built-in templates to average (1 is "a photo of a {}."), or your own, joined by |."""

@@ -19,6 +19,18 @@ class LearnablePrompt:
 
     The forward pass that labels one batch is the one that the next batch trains on, so it is kept with
     its graph. It is only a cache: dropping it changes no result.
+
+    Args:
+        model, classes, seed: As the method was given them.
+        length: The number of learned tokens. Up to 4 start as "a photo of a", and more start at random.
+
+    Raises:
+        SealegsError: The model's text tower cannot learn a prompt, or the prompt leaves no room for a name.
+
+    Example:
+        >>> prompt = LearnablePrompt(model, classes, 4, seed)
+        >>> loss = model.logits(batch.embeddings, prompt.class_embeddings()).logsumexp(dim=1).mean()
+        >>> prompt.context = prompt.context - 1e-4 * prompt.gradient(loss)
     """
 
     def __init__(self, model: Model, classes: Wordings, length: int, seed: int) -> None:

@@ -42,7 +42,7 @@ def chosen_templates(option: int | tuple[str, ...]) -> tuple[str, ...]:
 
 
 def fill(template: str, classes: Wordings) -> list[str]:
-    # Not str.format: a user's template may hold other braces.
+    # str.format would fail, since a user's template may hold other braces.
     return [template.replace("{}", wording) for wordings in classes for wording in wordings]
 
 

@@ -51,7 +51,7 @@ def all_views(batch: Batch) -> Tensor:
 
 
 def surest_count(views: int, share: float) -> int:
-    """Rounded down, as the authors of TPT and ZERO do: 6 and 19 of 64."""
+    """The count is rounded down, as the authors of TPT and ZERO do: 6 and 19 of 64."""
     return max(1, int(views * share + 1e-9))
 
 

@@ -1,0 +1,65 @@
+"""Consecutive frames of one class lend each other their labels, as far as they look alike."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from sealegs.methods.keel.consensus import calibrating_temperature
+
+_STAY_LOG_ODDS = 1.0
+_LIKENESS_WEIGHT = 2.0
+_SIGNIFICANT_DEVIATIONS = 2.5
+_SHARES_OF_ONE_SCENE = (0.2, 0.3)
+_MOST_STAY = 1 - 1e-5
+
+
+def along_sequence(scores: Tensor, likeness: Tensor) -> Tensor:
+    """B frames' scores, given the frames around them. `likeness` is B x B."""
+    stay = chances_to_stay(likeness.diagonal(1)) * _not_just_a_new_scene(scores, likeness)
+    if not stay.any():
+        return scores
+    chained = scores + messages(scores.softmax(dim=1), stay).log()
+    # Consecutive frames share their mistakes, which the chain counts as separate evidence.
+    return chained / calibrating_temperature(chained, scores)
+
+
+def _not_just_a_new_scene(scores: Tensor, likeness: Tensor) -> float:
+    """Give a weight from 0 to 1. Against a memory of another scene, even shuffled frames all look alike.
+
+    Real scenes show in frames that are more like the next than like the rest, or in one leading class.
+    """
+    if (count := len(scores)) < 3:
+        return 1
+    pairs = likeness[~torch.eye(count, dtype=torch.bool, device=likeness.device)]
+    excess = float((likeness.diagonal(1).mean() - pairs.mean()) / pairs.std().clamp(min=1e-3))
+    least, enough = _SHARES_OF_ONE_SCENE
+    one_scene = (float(scores.softmax(dim=1).mean(dim=0).max()) - least) / (enough - least)
+    return min(max(excess * math.sqrt(count - 1) - _SIGNIFICANT_DEVIATIONS, one_scene, 0), 1)
+
+
+def chances_to_stay(likeness: Tensor) -> Tensor:
+    """Give the chance that a class goes on, for frames this many deviations more alike than by chance.
+
+    It is 0 for all unless their mean is significant, so a shuffled stream borrows nothing.
+    """
+    mean = max(float(likeness.sum()) / max(len(likeness), 1), 0)
+    in_scenes = min(max(mean * math.sqrt(len(likeness)) - _SIGNIFICANT_DEVIATIONS, 0), 1)
+    log_odds = _STAY_LOG_ODDS + _LIKENESS_WEIGHT * mean / (1 + mean) * (likeness - mean / 2)
+    return in_scenes * log_odds.sigmoid().clamp(max=_MOST_STAY)
+
+
+def messages(own: Tensor, stay: Tensor) -> Tensor:
+    """What the other frames say of each frame's class, in a Markov chain that stays or else draws evenly."""
+    count, classes = own.shape
+    before, after = torch.ones_like(own), torch.ones_like(own)
+
+    def passed_on(belief: Tensor, chance: float) -> Tensor:
+        return chance * classes * belief / belief.sum() + (1 - chance)
+
+    chances = stay.tolist()
+    for t in range(count - 1):
+        before[t + 1] = passed_on(own[t] * before[t], chances[t])
+    for t in reversed(range(count - 1)):
+        after[t] = passed_on(own[t + 1] * after[t + 1], chances[t])
+    return before * after

@@ -1,0 +1,157 @@
+"""How a run did on the images whose true labels are known, beside zero-shot."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sealegs.errors import SealegsError, count
+from sealegs.inputs.source import Inputs, source_of
+from sealegs.result import Result
+from sealegs.scoring.metrics import Hits, accuracy, accuracy_interval, gain_interval
+from sealegs.scoring.truth import Spellings, Truth, read_truth
+from sealegs.tally import FAILED, Tally
+
+_CLASSES_IN_A_TERMINAL = 12
+_MOST_NAME_CHARACTERS = 24
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A figure in percent, and the ends of its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, repr=False)
+class Score:
+    """What `score` returns. Printing it gives the lines that the command prints for `--truth`.
+
+    Attributes:
+        images: How many images were scored.
+        adapted: The method's accuracy in percent, as a `value` with its 95% interval from `low` to `high`.
+        zero_shot: The same for the model alone.
+        gain: The same for the first less the second.
+        kept: If labels were withheld below a confidence, the number and the accuracy of those that are left.
+
+    Example:
+        >>> found = score(result, images, "checked.csv")
+        >>> found.adapted.value, found.gain.low
+    """
+
+    method: str
+    images: int
+    zero_shot: Estimate
+    adapted: Estimate
+    gain: Estimate
+    kept: tuple[int, float] | None
+    names: Sequence[str]
+    confusion: Mapping[tuple[int, int], int]
+    """This counts each pair of a true and a given label, as places in `names`."""
+
+    def __repr__(self) -> str:
+        figures = f"{self.method} {self.adapted.value:.1f}%, zero-shot {self.zero_shot.value:.1f}%"
+        return f"<Score on {count(self.images, 'image')}: {figures}>"
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines())
+
+    def conclusion(self) -> str:
+        if self.gain.low > 0 or self.gain.high < 0:
+            return f"Adaptation {'helped' if self.gain.low > 0 else 'hurt'}."
+        return f"These {count(self.images, 'image')} show no clear difference."
+
+    def table(self) -> list[tuple[str, str, str]]:
+        rows = [
+            (name, f"{each.value:.1f}%", f"{each.low:.1f} to {each.high:.1f}")
+            for name, each in (("zero-shot", self.zero_shot), (self.method, self.adapted))
+        ]
+        return [*rows, ("gain", f"{self.gain.value:+.1f}", f"{self.gain.low:+.1f} to {self.gain.high:+.1f}")]
+
+    def kept_line(self) -> str:
+        if not self.kept:
+            return ""
+        return f"Of the {count(self.kept[0], 'label')} that are sure enough, {self.kept[1]:.1f}% are right."
+
+    def matrix(self, most: int) -> tuple[list[str], list[list[int]], str]:
+        """Give names, rows of counts and a caption. Of many classes, the most confused are kept."""
+        pairs = sorted(self.confusion, key=lambda pair: (pair[0] == pair[1], -self.confusion[pair]))
+        codes = [*dict.fromkeys(code for pair in pairs for code in pair)]
+        shown = sorted(codes[:most])
+        rows = [[self.confusion.get((true, given), 0) for given in shown] for true in shown]
+        part = f", for the {most} most confused of {len(codes):,} classes" if len(codes) > most else ""
+        return [self.names[code] for code in shown], rows, f"True labels down, given labels across{part}"
+
+    def lines(self) -> Iterator[str]:
+        yield f"Accuracy on {count(self.images, 'image')} with true labels, and its 95% interval:"
+        width = max(len(name) for name, _, _ in self.table())
+        yield from (f"  {name:<{width}}  {value:>6}  ({interval})" for name, value, interval in self.table())
+        yield f"{self.conclusion()} {self.kept_line()}".strip()
+        names, rows, caption = self.matrix(_CLASSES_IN_A_TERMINAL)
+        heads = [f"{n:>2} {name[:_MOST_NAME_CHARACTERS]}" for n, name in enumerate(names, start=1)]
+        left, cell = max(map(len, heads)), max(2, len(str(max(map(max, rows))))) + 2
+        yield f"{caption}:"
+        for head, row in [("", range(1, len(names) + 1)), *zip(heads, rows, strict=True)]:
+            yield f"  {head:<{left}}" + "".join(f"{number or '.':>{cell}}" for number in row)
+
+
+def score(result: Result | Tally, images: Inputs, truth: Truth) -> Score:
+    """Score a result against true labels for some of its images, as `--truth` does.
+
+    Labels are scored before any is withheld for its confidence. Images that failed are left out.
+
+    Args:
+        result: What a classifier returned for `images`.
+        images: The same list or source again, in which a file's true labels are looked up.
+        truth: A CSV with `path` and `label` columns, or a folder of class folders. Or else a label for
+            every row, or a dict from row numbers to labels. None is "none of these".
+
+    Raises:
+        SealegsError: A label is not a class, or no image with a true label could be read.
+
+    Example:
+        >>> print(score(result, Folder("photos"), "checked.csv"))
+    """
+    tally = Tally.of(result)
+    if isinstance(truth, str | os.PathLike):
+        truth = read_truth(truth, source_of(len(tally), images), tally.classes)
+    elif not isinstance(truth, Mapping):
+        if len(truth) != len(tally):
+            raise SealegsError(
+                f"the result has {len(tally):,} rows, and there are {len(truth):,} true labels"
+            )
+        truth = dict(enumerate(truth))
+    if strays := [row for row in truth if row not in range(len(tally))]:
+        raise SealegsError(
+            f"a true label is for row {strays[0]!r}, and rows are numbers from 0 to {len(tally) - 1}"
+        )
+    spellings, adapted = Spellings(tally.classes), tally.adapted
+    codes = (tally.code_of[None if label is None else spellings.label_for(label)] for label in truth.values())
+    rows, true = np.fromiter(truth, int), np.fromiter(codes, int)
+    if not (read := adapted[rows] != FAILED).any():
+        raise NothingToScoreError("no image with a true label could be read")
+    rows, true = rows[read], true[read]
+    hits, baseline = adapted[rows] == true, tally.zero_shot[rows] == true
+    sure = hits[tally.final()[rows] < tally.background]
+    return Score(
+        method=tally.method,
+        images=len(rows),
+        zero_shot=_estimate(baseline),
+        adapted=_estimate(hits),
+        gain=Estimate(accuracy(hits) - accuracy(baseline), *gain_interval([(hits, baseline)])),
+        kept=(len(sure), accuracy(sure)) if tally.min_confidence and len(sure) else None,
+        names=tally.names,
+        confusion=Counter(zip(true.tolist(), adapted[rows].tolist(), strict=True)),
+    )
+
+
+class NothingToScoreError(SealegsError):
+    """Every image that has a true label failed. The run's other outputs are still good."""
+
+
+def _estimate(hits: Hits) -> Estimate:
+    return Estimate(accuracy(hits), *accuracy_interval(hits))

@@ -1,0 +1,124 @@
+"""What is kept of a run that is too large to hold: enough for its summary, report, folders and score."""
+
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sealegs.errors import SealegsError, count
+from sealegs.inputs.classes import ClassSpec
+from sealegs.result import Result
+from sealegs.rows import FileCounts
+
+FAILED = -1
+
+_CLASSES_SHOWN = 20
+
+
+class Tally:
+    """Keeps 20 bytes of each row of the results that are added to it.
+
+    `write_report`, `write_class_folders` and `score` take one in place of a result. So a million images
+    with a thousand classes need not be held at once.
+
+    Args:
+        results: Pieces to start with, in order.
+
+    Raises:
+        SealegsError: A piece has other classes, or another least confidence, than the first.
+
+    Example:
+        >>> tally = Tally(classifier.iter_fit_predict(images))
+        >>> print(tally)
+        >>> write_report(tally, images, "report.html")
+    """
+
+    def __init__(self, results: Iterable[Result] = ()) -> None:
+        self.files = FileCounts()
+        self.versions = array("Q")
+        self._adapted, self._zero_shot, self._confidences = array("i"), array("i"), array("f")
+        self._start((), "", "", 0)
+        for result in results:
+            self.add(result)
+
+    @staticmethod
+    def of(result: "Result | Tally") -> "Tally":
+        if not isinstance(result, Result | Tally):
+            raise SealegsError(f"the first argument must be a Result or a Tally, not {type(result).__name__}")
+        return result if isinstance(result, Tally) else Tally([result])
+
+    def add(self, result: Result) -> None:
+        """Add the next rows."""
+        if not self.classes:
+            self._start(result.classes, result.method, result.model, result.min_confidence)
+        elif (result.classes, result.min_confidence) != (self.classes, self.min_confidence):
+            raise SealegsError("the results in a tally must have the same classes and least confidence")
+        self.files.add(result.rows)
+        self.versions.extend(row.version for row in result.rows)
+        self._adapted.frombytes(self._code_of_class[result.likeliest].tobytes())
+        self._zero_shot.frombytes(self._code_of_class[result.zero_shot_indices].tobytes())
+        self._confidences.frombytes(result.confidences.tobytes())
+
+    def _start(self, classes: Sequence[ClassSpec], method: str, model: str, min_confidence: float) -> None:
+        self.classes, self.method, self.model, self.min_confidence = classes, method, model, min_confidence
+        self.labels = [*dict.fromkeys(spec.label for spec in classes if not spec.background)]
+        self.names = [*self.labels, "(background)", f"(confidence under {min_confidence:g})"]
+        """A row's code is a place in this list, or FAILED."""
+        self.background, self.unsure = len(self.labels), len(self.labels) + 1
+        self.code_of: dict[str | None, int] = {label: code for code, label in enumerate([*self.labels, None])}
+        codes = [self.code_of[None if spec.background else spec.label] for spec in classes]
+        # A failed row's index is -1, which takes the last of these.
+        self._code_of_class = np.array([*codes, FAILED], np.int32)
+
+    def __len__(self) -> int:
+        return len(self.versions)
+
+    def __repr__(self) -> str:
+        return f"<Tally of {count(len(self), 'image')}>"
+
+    def __str__(self) -> str:
+        return "\n".join([*self.class_lines(), self.changes_line(), self.files.failures_line()])
+
+    @property
+    def adapted(self) -> NDArray[np.int32]:
+        """The rows' codes before any label is withheld for its confidence."""
+        return np.array(self._adapted, np.int32)
+
+    @property
+    def zero_shot(self) -> NDArray[np.int32]:
+        return np.array(self._zero_shot, np.int32)
+
+    @property
+    def confidences(self) -> NDArray[np.float32]:
+        return np.array(self._confidences, np.float32)
+
+    def final(self) -> NDArray[np.int32]:
+        """The rows' codes as the table has them."""
+        adapted = self.adapted
+        labelled = (adapted != FAILED) & (adapted != self.background)
+        return np.where(labelled & (self.confidences < self.min_confidence), self.unsure, adapted)
+
+    def counts(self, codes: NDArray[np.int32]) -> NDArray[np.intp]:
+        return np.bincount(codes[codes != FAILED], minlength=len(self.names))
+
+    def by_size(self) -> list[tuple[int, int]]:
+        """Give each code with its count, largest first. Those of withheld rows come only if they occur."""
+        counts = self.counts(self.final()).tolist()
+        shown = [(code, images) for code, images in enumerate(counts) if images or code < self.background]
+        return sorted(shown, key=lambda pair: -pair[1])
+
+    def changed_rows(self) -> NDArray[np.intp]:
+        return np.flatnonzero(self.adapted != self.zero_shot)
+
+    def class_lines(self) -> Iterator[str]:
+        counts, width = self.by_size(), len(f"{self.files.read:,}")
+        for code, images in counts[:_CLASSES_SHOWN]:
+            yield f"  {images:>{width},}  {self.names[code]}"
+        if rest := counts[_CLASSES_SHOWN:]:
+            others = sum(images for _, images in rest)
+            yield f"  {others:>{width},}  in the other {len(rest):,} of {len(counts):,} classes"
+
+    def changes_line(self) -> str:
+        changed, labels = len(self.changed_rows()), count(self.files.read, "label")
+        return f"Adaptation ({self.method}) changed {changed:,} of {labels} from zero-shot's."
