@@ -5,6 +5,7 @@ import struct
 import tracemalloc
 import zlib
 
+import imagecodecs
 import numpy as np
 import pytest
 from helpers import noise_image, saved
@@ -108,6 +109,23 @@ def test_zeros_that_code_a_flat_area_are_no_hole(form, height):
         assert_same(content, clean)
 
 
+@pytest.mark.parametrize("ending", [b"", END])
+def test_zeros_are_a_loss_also_where_a_flat_area_could_have_as_many(ending):
+    page = Image.new("RGB", (2000, 2000), "white")
+    page.paste(photo(size=(256, 256)), (900, 900))
+    clean = saved(page, "JPEG", optimize=True)
+    with pytest.raises(SealegsError, match="part of its picture is lost"):
+        decode(clean[: len(clean) // 5].ljust(len(clean), b"\0") + ending)
+
+
+def test_a_lossless_jpeg_may_have_a_flat_area():
+    page = Image.new("L", (320, 240), "white")
+    page.paste(photo())
+    np.testing.assert_array_equal(
+        decode(imagecodecs.jpeg8_encode(np.asarray(page), lossless=True)), page.convert("RGB")
+    )
+
+
 def test_a_progressive_jpeg_may_leave_out_the_scans_that_only_refine_it():
     content = saved(photo(), "JPEG", progressive=True)
     coarser = content[: content.rindex(b"\xff\xc4")] + END
@@ -158,8 +176,9 @@ BOMB = zlib.compress(bytes(2**26))
         png_chunk(b"iTXt", b"XML:com.adobe.xmp\0\1\0\0\0" + BOMB),
         png_chunk(b"eXIf", b"II*\0junk", damage=1),
         png_chunk(b"pHYs", b"short"),
+        png_chunk(b"ab_1", b"a private chunk"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_pngs_metadata_costs_neither_its_picture_nor_memory(place, chunk):
     exif = Image.Exif()
@@ -172,6 +191,20 @@ def test_a_pngs_metadata_costs_neither_its_picture_nor_memory(place, chunk):
     tracemalloc.stop()
     assert peak < 2**23
     assert has_more_pixels(content, 100)
+
+
+def test_a_mistyped_resolution_costs_a_jpeg_neither_its_picture_nor_its_rotation():
+    tags = [(274, 3, 6), (282, 1, 72), (296, 3, 2)]
+    exif = (
+        b"Exif\0\0II*\0\x08\0\0\0\3\0"
+        + b"".join(struct.pack("<HHII", tag, kind, 1, value) for tag, kind, value in tags)
+        + bytes(4)
+    )
+    content = saved(photo(), "JPEG")
+    assert decode(content[:2] + b"\xff\xe1" + (len(exif) + 2).to_bytes(2) + exif + content[20:]).size == (
+        120,
+        160,
+    )
 
 
 def test_a_pngs_xmp_still_turns_it():

@@ -82,6 +82,37 @@ def test_missing_data_and_hot_pixels_do_not_darken_the_rest():
     assert_shows(tiff(samples), picture)
 
 
+@pytest.mark.parametrize("marks", [(0, 5000), (0, 16383), (9, 32767), (9, 65534), (9, 9999)])
+def test_any_mark_for_missing_data_and_any_hot_pixel_is_left_out(marks):
+    samples, picture = deepened(GREY, 12), GREY.copy()
+    rows, value = marks
+    samples[:rows], samples[30, 30] = value, value
+    picture[:rows] = picture[30, 30] = 255
+    assert_shows(tiff(samples), picture)
+
+
+def test_a_small_highlight_is_no_hot_pixel():
+    picture = GREY // 5
+    picture[30, 29:32] = 60, 80, 60
+    assert_shows(tiff(deepened(picture, 14)), picture)
+
+
+@pytest.mark.parametrize("highest", [256, 300, 1000, 4096, 10_000])
+def test_a_pnm_may_declare_any_highest_value(highest):
+    shown = np.asarray(decode(pnm((COLOUR / 255 * highest).round(), highest)))
+    np.testing.assert_allclose(shown.astype(int), COLOUR, atol=1)
+
+
+def test_a_pnm_in_plain_text():
+    assert_shows(b"P3 80 64 65535\n" + " ".join(map(str, deepened(COLOUR, 12).ravel())).encode(), COLOUR)
+
+
+def test_a_signed_jpeg_2000_and_a_tiff_with_a_raw_files_tags_are_read():
+    signed = (deepened(GREY, 16).astype(int) - 2**15).astype(np.int16)
+    assert_shows(imagecodecs.jpeg2k_encode(signed, reversible=True), GREY)
+    assert_shows(tiff(COLOUR, extratags=[(50706, "B", 4, (1, 4, 0, 0))]), COLOUR)
+
+
 @pytest.mark.parametrize("bits", [12, 16])
 def test_white_is_zero(bits):
     assert_shows(tiff(deepened(255 - GREY, bits), photometric="miniswhite"), GREY)
@@ -120,9 +151,10 @@ def test_images_from_pillow_are_read_as_their_files_are():
         (tiff(np.zeros((8, 8, 3), np.float32)), "32-bit floats"),
         (tiff(np.zeros((8, 8), np.int16)), "16-bit signed integers"),
         (pnm(deepened(GREY, 12))[:-9], "truncated"),
-        (saved(noise_image(0), "TIFF", tiffinfo={50706: b"\1\4\0\0"}), "camera RAW"),
+        (saved(noise_image(0), "TIFF", tiffinfo={50706: b"\1\4\0\0", 254: 1}), "camera RAW"),
+        (tiff(deepened(GREY, 12), photometric="cfa"), "camera RAW"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_what_has_no_one_picture_is_named(content, cause):
     with pytest.raises(SealegsError, match=cause):

@@ -330,6 +330,12 @@ def test_a_zip_that_python_cannot_unpack_is_one_error(tmp_path, files):
         open_source(path)
 
 
+def test_a_stray_image_under_another_name_does_not_hide_a_folders_archives(tmp_path):
+    write_zip(tmp_path / "p.zip", {"a.png": PNG})
+    (tmp_path / "cover.dat").write_bytes(PNG)
+    assert [item.id for item in open_source(tmp_path).items()] == ["p.zip/a.png", "cover.dat"]
+
+
 def image_cell(path=None):
     return {"bytes": PNG, "path": path}
 
@@ -342,6 +348,8 @@ def image_cell(path=None):
         ({"image": [image_cell("0.png")] * 3}, ["0.png", "0 (2).png", "0 (3).png"]),
         ({"images": [[image_cell()], [image_cell(), image_cell("x.png")]]}, ["0", "1/0", "x.png"]),
         ({"file_name": ["a", "b"], "frames": [[PNG, PNG], [PNG]]}, ["a/0", "a/1", "b"]),
+        ({"images": [{"bytes": [PNG, PNG], "path": ["a", None]}]}, ["a", "0/1"]),
+        ({"md5": [b"1234"], "images": [[PNG, PNG]]}, ["0/0", "0/1"]),
     ],
 )
 def test_each_image_in_a_parquet_file_has_a_row_and_a_path_of_its_own(classifier, tmp_path, columns, paths):

@@ -19,9 +19,10 @@ Arrays: TypeAlias = dict[str, NDArray[Any]]
 
 # Raise the version when decoding gives other pixels for the same bytes.
 _VERSION, _UNCHECKED_VERSION = 2, 1
-_UNIT_LENGTH_TOLERANCE = 1e-5
+_UNIT_LENGTH_TOLERANCE = 1e-6
 # Each commit waits for the disk. A killed run loses what came after the last one.
 _SECONDS_BETWEEN_COMMITS = 0.5
+_TRIES_WHILE_BEING_CLEARED = 5
 
 
 class FeatureStore:
@@ -125,12 +126,13 @@ class FeatureStore:
             return []
         try:
             with self._cache.explaining_errors():
-                try:
-                    return operation(self._current_database())
-                except sqlite3.Error:
-                    if self._database and self._inode == self._current_inode():
-                        raise
-                    return operation(self._current_database())
+                for _ in range(_TRIES_WHILE_BEING_CLEARED):
+                    try:
+                        return operation(self._current_database())
+                    except sqlite3.Error:
+                        if self._database and self._is_current():
+                            raise
+                return operation(self._current_database())
         except UnwritableCacheError as error:
             # Nobody asked for the default cache, so a read-only home folder must not stop the work.
             if not self._cache.is_default:
@@ -141,7 +143,7 @@ class FeatureStore:
 
     def _current_database(self) -> sqlite3.Connection:
         """If the cache was emptied meanwhile, the run goes on in a new file."""
-        if self._database and self._inode == self._current_inode():
+        if self._database and self._is_current():
             return self._database
         if self._database:
             self._database.close()
@@ -162,6 +164,9 @@ class FeatureStore:
             if name not in self._kinds[_VERSION]:
                 raise sqlite3.DatabaseError("its file is malformed")
         return database
+
+    def _is_current(self) -> bool:
+        return self._inode is not None and self._inode == self._current_inode()
 
     def _current_inode(self) -> int | None:
         try:

@@ -195,7 +195,8 @@ def _open_shard(path: Path, image_column: str | None) -> Source:
 def _open_folder(name: str, image_column: str | None) -> Source:
     """A folder that has no loose images stands for the archives in it."""
     root, (files, archives, skipped) = Path(name), list_folder(name)
-    if not archives or any(_starts_as_an_image(root / file) for file in files):
+    named_as_photos = (file for file in files if extension(file) in ("", *PHOTO_EXTENSIONS))
+    if not archives or any(_starts_as_an_image(root / file) for file in named_as_photos):
         return Files(root, files, skipped + kinds_of(archives), root)
     opened = {
         each: _open_shard(root / each, image_column) for each in archives if _may_hold_images(root / each)

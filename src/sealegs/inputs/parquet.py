@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -35,21 +36,35 @@ def schema_of(path: Path) -> Any:
 
 def image_columns(schema: Any) -> list[str]:
     """An image column holds bytes, structs with a `bytes` field, or lists of either."""
-    return [
-        field.name
-        for field in schema
-        if _is_image(field.type.value_type if _is_list(field.type) else field.type)
-    ]
+    return [field.name for field in schema if _holds_images(field.type)]
+
+
+def _holds_images(kind: Any) -> bool:
+    return _is_image(kind.value_type if _is_list(kind) else kind)
 
 
 def _is_image(kind: Any) -> bool:
     if pa.types.is_struct(kind):
-        return bool(kind.get_field_index("bytes") >= 0)
+        inner = kind.field("bytes").type if kind.get_field_index("bytes") >= 0 else None
+        return inner == pa.null() or _holds_images(inner)
     return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
 
 
 def _is_list(kind: Any) -> bool:
     return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def _has_several_in_a_row(kind: Any) -> bool:
+    return _is_list(kind.field("bytes").type if pa.types.is_struct(kind) else kind)
+
+
+def _images_of(cell: Any) -> list[Any]:
+    """Hugging Face stores a sequence of structs as one struct of lists."""
+    if isinstance(cell, dict) and isinstance(cell["bytes"], list):
+        return [
+            {"bytes": each, "path": path} for each, path in zip_longest(cell["bytes"], cell.get("path") or ())
+        ]
+    return cell if isinstance(cell, list) else [cell]
 
 
 class ParquetImages(Archive):
@@ -61,11 +76,12 @@ class ParquetImages(Archive):
             schema, self.size = file.schema_arrow, file.metadata.num_rows
         if not (columns := image_columns(schema)):
             raise SealegsError(f"{path} has neither an image column, nor a path and an embedding column")
-        likeliest = [name for name in columns if not _is_list(schema.field(name).type)] or columns
-        self._column = column or (likeliest[0] if len(likeliest) == 1 else "image")
+        single = [name for name in columns if not _has_several_in_a_row(schema.field(name).type)]
+        likeliest = [name for name in ("image", "images") if name in columns][:1] or single or columns
+        self._column = column or (likeliest[0] if len(likeliest) == 1 else "")
         if self._column not in columns:
             raise SealegsError(f"choose an image column of {path} with --image-column: {', '.join(columns)}")
-        if self.size and _is_list(schema.field(self._column).type):
+        if self.size and self._column not in single:
             self.size = None
         self._names, self._keys = (
             [name for name in kind if name in schema.names and name not in columns][:1]
@@ -83,7 +99,7 @@ class ParquetImages(Archive):
             batches = file.iter_batches(_IMAGES_AT_A_TIME, columns=[self._column, *self._names, *self._keys])
             for number, record in enumerate(record for batch in batches for record in batch.to_pylist()):
                 name, key = (next((record[c] for c in each), None) for each in (self._names, self._keys))
-                cells = cell if isinstance(cell := record[self._column], list) else [cell]
+                cells = _images_of(record[self._column])
                 for place, cell in enumerate(cells or [None]):
                     image = cell if isinstance(cell, dict) else {"bytes": cell}
                     of_row = str(name or (number if key in (None, "") else key))

@@ -15,6 +15,7 @@ from PIL import ExifTags, Image, ImageCms, ImageFile, TiffImagePlugin, Unidentif
 
 from sealegs.errors import SealegsError, UnreadableImageError, brief
 from sealegs.inputs.decoding.deep import (
+    RAW_IS_NOT_READ,
     DeepImage,
     check_unsigned,
     deep_jpeg_2000,
@@ -259,9 +260,9 @@ def _open_tiff(content: bytes) -> _Opened:
         return _Opened(*deep_tiff(content))
     assert isinstance(image, TiffImagePlugin.TiffImageFile)
     tag, tags = ExifTags.Base, image.tag_v2
-    is_preview = tags.get(tag.NewSubfileType, 0) & 1 and tag.SubIFDs in tags
-    if is_preview or tag.DNGVersion in tags or content[8:11] == b"CR\2":
-        raise SealegsError("camera RAW files are not read; export the photo as JPEG or TIFF")
+    is_preview = tags.get(tag.NewSubfileType, 0) & 1 and (tag.SubIFDs in tags or tag.DNGVersion in tags)
+    if is_preview or content[8:11] == b"CR\2":
+        raise SealegsError(RAW_IS_NOT_READ)
     hides_bands = image.mode == "L" and tags.get(tag.SamplesPerPixel, 1) > 2
     if hides_bands or max(tags.get(tag.BitsPerSample, (1,))) > 8:
         return _Opened(*deep_tiff(content))

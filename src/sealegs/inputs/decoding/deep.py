@@ -20,11 +20,14 @@ from sealegs.errors import SealegsError, brief
 _WHITE = 2**16 - 1
 _SHARE_OF_OUTLIERS = 0.001
 _BITS_LOST_TO_OUTLIERS = 4
+_HOT_OVER_ITS_NEIGHBOURS = 1.5
 _LEVELS_THAT_SHOW_A_SPACING = 16
 _SAMPLES_AT_A_TIME = 2**20
-_PNM_HEADER = re.compile(rb"P[56](?:(?:\s|#[^\r\n]*+)++(\d++)){3}\s")
+_PNM_HEADER = re.compile(rb"P[2356](?:(?:\s|#[^\r\n]*+)++(\d++)){3}\s")
 _JPEG_2000_START = b"\xff\x4f\xff\x51"
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _INKS = 0, 1, 2, 5
+_SENSOR_DATA = (32803, 34892)
+RAW_IS_NOT_READ = "camera RAW files are not read; export the photo as JPEG or TIFF"
 _PREMULTIPLIED, _STRAIGHT_ALPHA = 1, 2
 
 
@@ -73,16 +76,30 @@ def bits_in_use(samples: NDArray[Any], declared: int | None = None) -> int:
     # Pure white tells nothing: it also marks missing data and stuck pixels among shallower samples.
     counts = np.sum([np.bincount(piece.ravel(), minlength=_WHITE + 1) for piece in pieces], axis=0)[:_WHITE]
     levels = np.flatnonzero(counts)
+    # So does one level far above all the others, such as 32767 or 9999.
+    if len(levels) > _LEVELS_THAT_SHOW_A_SPACING and levels[-1] > 2 * levels[-2]:
+        counts[levels[-1]], levels = 0, levels[:-1]
     bits = _bits_for(int(levels.max(initial=0)))
     if declared and bits <= declared + declared % 2 and declared < 16:
         return max(declared, 8)
     most = _bits_for(int(np.searchsorted(counts.cumsum(), (1 - _SHARE_OF_OUTLIERS) * counts.sum())))
-    if most <= bits - _BITS_LOST_TO_OUTLIERS:
+    if most <= bits - _BITS_LOST_TO_OUTLIERS or (
+        most < bits and _are_hot_pixels(samples, 2**most, levels[-1])
+    ):
         bits = most
     if len(levels) > _LEVELS_THAT_SHOW_A_SPACING:
         # Evenly spaced levels were scaled up from 8 bits, which tells a dark picture from a shallow one.
         bits = max(bits, min(7 + int(np.diff(levels).min()).bit_length(), 16))
     return bits
+
+
+def _are_hot_pixels(samples: NDArray[Any], lowest: int, highest: int) -> bool:
+    """A highlight fades into the pixels beside it, and a hot pixel does not."""
+    rows, columns, bands = np.nonzero((samples >= lowest) & (samples <= highest))
+    left, right = (samples[rows, (columns + step) % samples.shape[1], bands] for step in (-1, 1))
+    return bool(
+        (samples[rows, columns, bands] > _HOT_OVER_ITS_NEIGHBOURS * np.maximum(left, right)).mean() > 0.5
+    )
 
 
 def _bits_for(highest: int) -> int:
@@ -103,7 +120,8 @@ def deep_png(content: bytes, size: tuple[int, int], significant_bits: int | None
 
 def deep_jpeg_2000(content: bytes, size: tuple[int, int]) -> DeepImage | None:
     start = content.find(_JPEG_2000_START)
-    if start < 0 or (bits := (content[start + 42] & 127) + 1) <= 8:
+    # The top bit marks signed samples, which Pillow shifts into their range.
+    if start < 0 or not 8 < (bits := content[start + 42] + 1) <= 128:
         return None
     import imagecodecs
 
@@ -113,12 +131,25 @@ def deep_jpeg_2000(content: bytes, size: tuple[int, int]) -> DeepImage | None:
 def deep_pnm(content: bytes, size: tuple[int, int]) -> DeepImage | None:
     if not (header := _PNM_HEADER.match(content)) or (highest := int(header[1])) < 256:
         return None
-    shape = (size[1], size[0], 3 if content.startswith(b"P6") else 1)
+    shape = (size[1], size[0], 3 if content[1] in b"36" else 1)
+    count = math.prod(shape)
 
     def samples() -> NDArray[Any]:
-        if len(content) < header.end() + 2 * math.prod(shape):
+        found: NDArray[Any]
+        if content[1] in b"23":
+            found = np.fromstring(content[header.end() :], np.uint16, sep=" ")
+        else:
+            found = np.frombuffer(content, ">u2", (len(content) - header.end()) // 2, header.end())
+        if len(found) < count:
             raise SealegsError("the file is truncated")
-        return np.frombuffer(content, ">u2", math.prod(shape), header.end()).reshape(shape)
+        found = found[:count].reshape(shape)
+        if not highest & (highest + 1):
+            return found
+        # A highest value such as 1000 or 4096 is no depth in bits.
+        tones: NDArray[Any] = np.interp(np.arange(_WHITE + 1), (0, highest), (0.5, 255)).astype(np.uint8)[
+            found
+        ]
+        return tones
 
     return DeepImage(size, samples, highest.bit_length())
 
@@ -142,6 +173,10 @@ def deep_tiff(content: bytes) -> tuple[DeepImage, int]:
         mode = ("L" if colours == 1 else "RGB") + alpha
     elif photometric == _RGB and bands in (3, 4):
         mode = "RGB" + alpha
+    elif photometric in _SENSOR_DATA:
+        raise SealegsError(RAW_IS_NOT_READ)
+    elif photometric > _RGB:
+        raise SealegsError("its colours are not stored as grey, RGB or CMYK; export it as RGB")
     else:
         raise SealegsError(f"its {bands} bands are not grey, RGB or CMYK; export the ones to look at as RGB")
 

@@ -23,15 +23,16 @@ _IS_MARKER = np.array([bool(_MARKER.match(bytes([255, second]))) for second in r
 _START_OF_SCAN, _END_OF_IMAGE = 0xDA, 0xD9
 _MARKERS_WITH_NO_LENGTH = (0x01, 0xD8, _END_OF_IMAGE)
 _FRAMES = {*range(0xC0, 0xD0)} - {0xC4, 0xC8, 0xCC}
-_ARITHMETIC_FRAMES = range(0xC9, 0xD0)
+_ARITHMETIC_FRAMES, _LOSSLESS_FRAME = range(0xC9, 0xD0), 0xC3
 # These give the rotation, and the colours of a CMYK file.
-_METADATA_IN_USE = re.compile(rb"\xff(\xe1..(Exif\0|http://ns\.adobe\.com/xap/)|\xe2..ICC_PROFILE...)", re.S)
+_METADATA_IN_USE = re.compile(rb"\xff(\xe1..http://ns\.adobe\.com/xap/|\xe2..ICC_PROFILE...)", re.S)
+_EXIF = re.compile(rb"\xff\xe1..Exif\0", re.S)
 _END_MARKER = b"\xff\xd9"
 # The decoder reads up to 64 bits ahead of what it needs. Ones are the format's own padding.
 _PADDING = b"\xff\x00" * 8
 _OTHER_DATA = bytes(range(1, 255)) * 4
 _ZEROS = re.compile(b"\0*")
-_FEWEST_ZEROS, _MOST_ZEROS_SOUGHT, _ZEROS_KEPT = 32, 1024, 4
+_FEWEST_ZEROS, _MOST_ZEROS_SOUGHT, _ZEROS_KEPT, _ZEROS_READ_AHEAD = 32, 1024, 4, 12
 _BYTES_AT_A_TIME = 2**18
 
 
@@ -39,11 +40,13 @@ class CheckedJpeg(JpegImageFile):
     def __init__(self, content: bytes) -> None:
         # Pillow parses a header in Python, and refuses a file for its metadata. So it gets only the parts
         # that are used. The decoder gets every byte.
-        header, self._arithmetic = [content[:2]], False
+        header, exif, self._frame = [content[:2]], b"", 0
         for marker, start, end in _segments(content, 2):
             if marker in _FRAMES or marker == _START_OF_SCAN or _METADATA_IN_USE.match(content, start, end):
                 header.append(content[start:end])
-                self._arithmetic |= marker in _ARITHMETIC_FRAMES
+                self._frame = marker if marker in _FRAMES else self._frame
+            elif not exif and _EXIF.match(content, start, end):
+                exif = content[start + 4 : end]
             if marker == _START_OF_SCAN and end < len(content):
                 break
         else:
@@ -55,7 +58,9 @@ class CheckedJpeg(JpegImageFile):
                 f"a .jpg file that is damaged, or of a kind that is not read: {error}"
             ) from None
         self._first_scan, self._start_of_data, self._full_size = start, end, self.size
-        self._content = content
+        self._content, self._in_last_zeros = content, False
+        if exif:
+            self.info["exif"] = exif
 
     def load_prepare(self) -> None:
         super().load_prepare()
@@ -68,9 +73,11 @@ class CheckedJpeg(JpegImageFile):
 
     def load_end(self) -> None:
         self._pieces = iter(())  # They hold the whole file.
+        if self._in_last_zeros:
+            raise SealegsError(_LOST)
 
     def _coded_pieces(self, content: bytes) -> Iterator[bytes | memoryview]:
-        if self._arithmetic:
+        if self._frame in _ARITHMETIC_FRAMES:
             # Arithmetic coding may stop short of its picture by design, so a loss cannot be told.
             yield content
             return
@@ -79,17 +86,27 @@ class CheckedJpeg(JpegImageFile):
             end, ending = _end_of_scan(content, self._start_of_data), _PADDING
         else:
             end, ending = self._end_of_scans(content), _END_MARKER
-        data = memoryview(content)[:end]
-        for start in range(0, end, _BYTES_AT_A_TIME):
-            piece = data[start : start + _BYTES_AT_A_TIME]
-            yield piece if start + _BYTES_AT_A_TIME < end else bytes(piece) + ending
+        data, start = memoryview(content)[:end], 0
+        if ending == _PADDING and content.endswith(bytes(_FEWEST_ZEROS), 0, end):
+            # Junk after a picture needs none of its zeros, and a flat area needs them all. A decoder that
+            # finishes anywhere between has made up the rest of the picture.
+            start = end - _ZEROS_READ_AHEAD
+            first = len(content[:end].rstrip(b"\0")) + _ZEROS_READ_AHEAD
+            yield data[:first]
+            self._in_last_zeros = True
+            yield data[first:start]
+            self._in_last_zeros = False
+        while end - start > _BYTES_AT_A_TIME:
+            yield data[start : (start := start + _BYTES_AT_A_TIME)]
+        yield bytes(data[start:]) + ending
 
     def _start_of_hole(self, content: bytes) -> int | None:
         """A broken download or recovery leaves zeros, which the decoder would take for a picture."""
         shares = [across * down for _, across, down, _ in self.layer]
         blocks = self._full_size[0] * self._full_size[1] * sum(shares) // (64 * max(*shares, 1))
-        # Zeros can also code a flat area, at no more than half a byte for each block.
-        most, position = blocks // 2 + _FEWEST_ZEROS, self._start_of_data
+        # Zeros can also code a flat area: half a byte for each block, or if lossless a bit for each sample.
+        most = (8 * blocks if self._frame == _LOSSLESS_FRAME else blocks // 2) + _FEWEST_ZEROS
+        position = self._start_of_data
         while (start := content.find(bytes(min(most, _MOST_ZEROS_SOUGHT)), position)) >= 0:
             run = _ZEROS.match(content, start)
             assert run

@@ -1,6 +1,7 @@
 """Leaves out of a PNG whatever is not its picture, since Pillow refuses a file for its metadata."""
 
 import io
+import re
 import struct
 import zlib
 from collections.abc import Iterator
@@ -11,9 +12,10 @@ from PIL.PngImagePlugin import PngStream
 from sealegs.errors import SealegsError
 
 _SIGNATURE_BYTES = 8
+_CHUNK_KIND = re.compile(rb"\w{4}")
 _PICTURE = (b"IHDR", b"PLTE", b"tRNS", b"IDAT")
 _TEXT = (b"tEXt", b"zTXt", b"iTXt")
-_TEXTS_WITH_A_ROTATION = (b"Raw profile type exif", b"XML:com.adobe.xmp")
+_TEXTS_WITH_A_ROTATION = (b"exif", b"Raw profile type exif", b"XML:com.adobe.xmp")
 
 
 class _Chunk(NamedTuple):
@@ -68,7 +70,7 @@ def bare_png(content: bytes) -> BarePng:
 
 def _chunks(content: bytes) -> Iterator[_Chunk]:
     start = _SIGNATURE_BYTES
-    while (kind := content[start + 4 : start + 8]).isalpha() and kind != b"IEND":
+    while _CHUNK_KIND.match(kind := content[start + 4 : start + 8]) and kind != b"IEND":
         end = start + 12 + int.from_bytes(content[start : start + 4])
         yield _Chunk(kind, memoryview(content)[start:end])
         start = end
