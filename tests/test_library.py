@@ -4,6 +4,7 @@ import doctest
 import inspect
 import pickle
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -119,11 +120,39 @@ def test_other_images_than_the_results_are_refused(classifier, photos, tmp_path,
     assert [path.name for path in tmp_path.iterdir()] == ["photos"]
 
 
-def test_images_in_another_order_are_not_sorted_under_each_others_labels(classifier, photos, tmp_path):
+def test_images_in_another_order_do_not_get_each_others_labels(classifier, photos, tmp_path):
     result = classifier.predict(files := sorted(photos.rglob("*.png")))
+    (truth := tmp_path / "t.csv").write_text("path,label\n00.png,river\n")
+    for call, name in ((write_class_folders, "sorted"), (write_report, "r.html"), (score, truth)):
+        with pytest.raises(SealegsError, match="not the result's images"):
+            call(result, files[::-1], tmp_path / name)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["photos", "t.csv"]
+
+    result = classifier.predict(blobs := [file.read_bytes() for file in files])
     with pytest.warns(UserWarning, match="left 12 of the labelled images out"):
-        write_class_folders(result, files[::-1], tmp_path / "sorted", link=True)
+        write_class_folders(result, blobs[::-1], tmp_path / "sorted")
     assert not contents(tmp_path / "sorted")
+
+
+def test_none_in_a_list_of_true_labels_is_explained(classifier):
+    result = classifier.predict(images := embeddings(3))
+    with pytest.warns(UserWarning, match="give a dict"):
+        assert score(result, images, ["forest", None, None]).images == 3
+
+
+def test_a_table_of_no_pieces_is_a_table_and_a_tally_is_none(classifier, tmp_path):
+    with TableWriter(tmp_path / "t.parquet"):
+        pass
+    assert pq.read_table(tmp_path / "t.parquet") == classifier.predict([]).to_arrow()
+    with pytest.raises(SealegsError, match="needs a Result, not Tally"):
+        write_table(Tally(), tmp_path / "t.csv")
+
+
+def test_threads_may_take_turns_at_one_run(model, photos):
+    pieces = Classifier(CLASSES, model=model, cache=True).iter_predict(Folder(photos))
+    with ThreadPoolExecutor(1) as other:
+        first = other.submit(next, pieces).result()
+        assert len(first) + sum(map(len, pieces)) == 12
 
 
 def test_a_clone_starts_afresh_and_a_copy_goes_on(model):
@@ -182,6 +211,42 @@ class Blobs(Source):
     def query(self, statement, *values):
         with closing(sqlite3.connect(self.path)) as database:
             return database.execute(statement, values).fetchall()
+
+
+def test_a_users_stamp_saves_a_read_and_hides_no_change(model, photos, tmp_path):
+    blobs, reads = {name: (photos / name).read_bytes() for name in Folder(photos).files}, []
+    etags = dict.fromkeys([*blobs][1:], "first")
+
+    def item(name):
+        return Item(
+            name, lambda: reads.append(name) or blobs[name], stamp=lambda: f"https://bucket {etags[name]}"
+        )
+
+    classifier, items = Classifier(CLASSES, model=model, cache=True), [*map(item, blobs)]
+    expected = classifier.predict(items)
+    reads.clear()
+    result = classifier.predict(items)
+    np.testing.assert_array_equal(result.probabilities, expected.probabilities)
+    assert reads == ["00.png"]
+    assert b"bucket" not in classifier.model.cache.file.read_bytes()
+    blobs["03.png"], etags["03.png"] = blobs["00.png"], "second"
+    with pytest.warns(UserWarning, match="left 1 of .* 03.png: it has changed"):
+        write_class_folders(result, items, tmp_path / "sorted")
+
+
+@pytest.mark.parametrize(
+    ("members", "cause"),
+    [
+        ({"items": lambda _: [Item(7, bytes)]}, "id must be a str, not int"),
+        ({"items": lambda _: [("a", b"")]}, "must yield Item"),
+        ({"items": lambda _: [], "size": lambda _: 0}, "size must be a whole number"),
+        ({"items": lambda _: [Item("a", Path)]}, "gave a path"),
+    ],
+)
+def test_a_mistake_in_a_new_source_is_named(classifier, members, cause):
+    source = type("Mine", (Source,), members)()
+    with pytest.raises(SealegsError, match=cause):
+        Tally([classifier.predict(source)]).files.check_some_read({})
 
 
 def test_a_new_kind_of_source_needs_only_its_items(model, photos, tmp_path):

@@ -83,7 +83,7 @@ def test_an_archives_images_are_copied_out_and_stay_in_the_tree(sealegs, photos,
         for name in ("../../out.png", "/abs.png", "bare"):
             archive.writestr(name, (photos / "00.png").read_bytes())
     command = ["classify", "p.zip", "--classes", "../a,/b", "--min-confidence", 0]
-    assert "use --copy-into" in sealegs(*command, "--link-into", "sorted", status=1).err
+    assert "as --copy-into does" in sealegs(*command, "--link-into", "sorted", status=1).err
     sealegs(*command, "--copy-into", "sorted")
     assert {path.name for path in (tmp_path / "sorted").glob("*/*")} == {"out.png", "abs.png", "bare.png"}
     assert {path.name for path in tmp_path.iterdir()} == {"photos", "p.zip", "sorted"}

@@ -15,7 +15,7 @@ from helpers import NAMES, SEALEGS, ids, noise_image
 
 from sealegs import SealegsError, open_source
 from sealegs.cluster import Cluster
-from sealegs.cluster.jobs import pieces, shards_of
+from sealegs.cluster.jobs import portions, shards_of
 from sealegs.cluster.session import Session, Workers
 
 # keel, but the first worker to reach each stage notes who it is and what listens, and is killed.
@@ -119,7 +119,7 @@ def test_embed_gives_a_single_process_s_file_and_summary_from_archives(sealegs, 
 def test_shards_hold_every_item_in_order(sealegs, archives):
     for names in (archives, ["photos"], ["two.zip"]):
         source = open_source(*names)
-        shards = [shard for piece in pieces(source, 2) for shard in shards_of(Path.cwd(), piece)]
+        shards = [shard for piece in portions(source, 2) for shard in shards_of(Path.cwd(), piece)]
         assert [item.path for shard in shards for item in shard.items] == ids(source)
 
 

@@ -12,6 +12,7 @@ from sealegs import Classifier, EmbeddingFile, SealegsError
 from sealegs.bench import revisions
 from sealegs.bench.records import Outcome, Record, read_json
 from sealegs.demo import load_sample
+from sealegs.methods import find_method
 
 STORED = Path(__file__).parent / "stored"
 NEXT_IMAGE = json.loads((STORED / "methods-v1" / "next-image.json").read_text())
@@ -43,6 +44,12 @@ def test_a_version_1_run_opens_finished_and_unfinished(vit):
     assert (record.scores.images, record.classes) == (6, ["top", "trouser"])
     assert halfway.confidences == record.outcome.confidences[:3]
     assert Classifier.load(path.with_suffix(".3.safetensors"), vit).options.batch_size == 3
+
+
+def test_version_1_runs_count_unless_a_class_was_listed_twice():
+    keel = find_method("keel")
+    assert revisions.method_digest(keel) == "317d5691e62a7647"
+    assert revisions.method_digest(keel, has_twin_classes=True) != "317d5691e62a7647"
 
 
 @pytest.mark.parametrize(

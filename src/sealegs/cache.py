@@ -93,7 +93,8 @@ class Cache:
 
     def connect(self) -> sqlite3.Connection:
         _make_private(self.folder)
-        database = sqlite3.connect(self.file, _SECONDS_TO_WAIT_FOR_A_LOCK)
+        # A generator holds the connection, and threads may take turns to drive one.
+        database = sqlite3.connect(self.file, _SECONDS_TO_WAIT_FOR_A_LOCK, check_same_thread=False)
         try:
             database.executescript(_SCHEMA)
         except BaseException:

@@ -93,7 +93,7 @@ class Classifier:
             self._learner: Learner | None = (
                 Learner(self.method) if isinstance(self.method, LearningMethod) else None
             )
-        self._labeller: Labeller = Labeller(self.classes, self.method_name, self.method, np.array(columns))
+        self.labeller: Labeller = Labeller(self.classes, self.method_name, self.method, np.array(columns))
 
     def __repr__(self) -> str:
         return (
@@ -174,7 +174,7 @@ class Classifier:
         if not resume:
             self._learner.announce(source.size if flush else None)
         yield from self._learner.follow(
-            self._encode(source, progress, "Labelling"), self._labeller, flush=flush
+            self._encode(source, progress, "Labelling"), self.labeller, flush=flush
         )
 
     def iter_predict(
@@ -198,10 +198,6 @@ class Classifier:
         """
         chunks = list(self._encode(as_source(images), progress, "Encoding"))
         return Encoded(Chunk.join(chunks), self.model, self.features)
-
-    def label(self, chunk: Chunk) -> Result:
-        """Label encoded rows in one call of the method. A cluster's workers use this."""
-        return self._labeller.label(chunk)
 
     def clone(self) -> Self:
         """Make a classifier with the same classes, settings and model, which has learned nothing."""
@@ -314,7 +310,7 @@ class Classifier:
     def _label(self, chunks: Iterable[Chunk], cluster: "Cluster | None" = None) -> Iterator[Result]:
         if (together := self.method.rows_together) > 1:
             chunks = rechunk(chunks, together)
-        return cluster.label(self, chunks) if cluster else map(self.label, chunks)
+        return cluster.label(self, chunks) if cluster else map(self.labeller.label, chunks)
 
     def _joined(self, pieces: Iterable[Result]) -> Result:
-        return Result.join(list(pieces) or [self.label(Chunk.join([]))])
+        return Result.join(list(pieces) or [self.labeller.label(Chunk.join([]))])

@@ -49,6 +49,10 @@ class Labeller:
     class_of_column: NDArray[np.int64]
     """For each of the method's K columns, this is the class that gets its probability."""
 
+    @property
+    def has_twin_classes(self) -> bool:
+        return not np.array_equal(self.class_of_column, np.arange(len(self.classes)))
+
     @own_torch_modes()
     def label(self, chunk: Chunk, queued: Batch | None = None) -> Result:
         """If the rows are a stream's, `queued` holds the earlier frames of their batch."""
@@ -80,7 +84,7 @@ class Labeller:
 
     def _by_class(self, columns: NDArray[np.float32]) -> NDArray[np.float32]:
         """A class that is listed twice must not split its confidence, nor count twice against the rest."""
-        if np.array_equal(self.class_of_column, np.arange(len(self.classes))):
+        if not self.has_twin_classes:
             return columns
         merged = np.zeros((len(self.classes), len(columns)), np.float32)
         np.maximum.at(merged, self.class_of_column, columns.T)

@@ -50,6 +50,10 @@ class Result:
     @staticmethod
     def join(pieces: Sequence["Result"]) -> "Result":
         """Put one or more pieces from one classifier end to end."""
+        if any(
+            (p.classes, p.min_confidence) != (pieces[0].classes, pieces[0].min_confidence) for p in pieces
+        ):
+            raise SealegsError("the pieces of a result must have the same classes and least confidence")
         return replace(
             pieces[0],
             rows=[row for piece in pieces for row in piece.rows],

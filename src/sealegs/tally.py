@@ -1,5 +1,6 @@
 """What is kept of a run that is too large to hold: enough for its summary, report, folders and score."""
 
+import zlib
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from sealegs.errors import SealegsError, count
 from sealegs.inputs.classes import ClassSpec
+from sealegs.inputs.source import Inputs, Item, Source, as_source
 from sealegs.result import Result
 from sealegs.rows import FileCounts
 
@@ -36,7 +38,7 @@ class Tally:
 
     def __init__(self, results: Iterable[Result] = ()) -> None:
         self.files = FileCounts()
-        self.versions = array("Q")
+        self.versions, self._paths_checksum = array("Q"), 0
         self._adapted, self._zero_shot, self._confidences = array("i"), array("i"), array("f")
         self._start((), "", "", 0)
         for result in results:
@@ -44,6 +46,7 @@ class Tally:
 
     @staticmethod
     def of(result: "Result | Tally") -> "Tally":
+        """Give a tally as it is, and make one of a result."""
         if not isinstance(result, Result | Tally):
             raise SealegsError(f"the first argument must be a Result or a Tally, not {type(result).__name__}")
         return result if isinstance(result, Tally) else Tally([result])
@@ -56,9 +59,30 @@ class Tally:
             raise SealegsError("the results in a tally must have the same classes and least confidence")
         self.files.add(result.rows)
         self.versions.extend(row.version for row in result.rows)
+        for row in result.rows:
+            self._paths_checksum = _checksum_with(row.path, self._paths_checksum)
         self._adapted.frombytes(self._code_of_class[result.likeliest].tobytes())
         self._zero_shot.frombytes(self._code_of_class[result.zero_shot_indices].tobytes())
         self._confidences.frombytes(result.confidences.tobytes())
+
+    def source_of(self, images: Inputs) -> Source:
+        """Take the images behind these rows, and refuse at once any that plainly are not those."""
+        if (source := as_source(images)).is_live:
+            raise SealegsError("the images are read again, so give a list or a source, not an iterator")
+        if source.size not in (None, len(self)):
+            raise SealegsError(f"the result has {len(self):,} rows, and these are {source.size:,} images")
+        return source
+
+    def items_of(self, source: Source) -> Iterator[tuple[int, Item]]:
+        """Yield each row's number and item. At the end, raise unless their paths were the rows' paths."""
+        checksum, row = 0, -1
+        for row, item in enumerate(source.items()):
+            checksum = _checksum_with(item.path, checksum)
+            if row < len(self):
+                yield row, item
+        # Where either side has no paths, as an array of embeddings has none, only the number can be checked.
+        if row + 1 != len(self) or (checksum and self._paths_checksum not in (0, checksum)):
+            raise SealegsError("these are not the result's images; give the same paths, in the same order")
 
     def _start(self, classes: Sequence[ClassSpec], method: str, model: str, min_confidence: float) -> None:
         self.classes, self.method, self.model, self.min_confidence = classes, method, model, min_confidence
@@ -87,6 +111,7 @@ class Tally:
 
     @property
     def zero_shot(self) -> NDArray[np.int32]:
+        """The rows' codes by the model alone."""
         return np.array(self._zero_shot, np.int32)
 
     @property
@@ -100,6 +125,7 @@ class Tally:
         return np.where(labelled & (self.confidences < self.min_confidence), self.unsure, adapted)
 
     def counts(self, codes: NDArray[np.int32]) -> NDArray[np.intp]:
+        """Count the rows that have each code."""
         return np.bincount(codes[codes != FAILED], minlength=len(self.names))
 
     def by_size(self) -> list[tuple[int, int]]:
@@ -109,6 +135,7 @@ class Tally:
         return sorted(shown, key=lambda pair: -pair[1])
 
     def changed_rows(self) -> NDArray[np.intp]:
+        """Give the numbers of the rows whose label is not zero-shot's."""
         return np.flatnonzero(self.adapted != self.zero_shot)
 
     def class_lines(self) -> Iterator[str]:
@@ -122,3 +149,7 @@ class Tally:
     def changes_line(self) -> str:
         changed, labels = len(self.changed_rows()), count(self.files.read, "label")
         return f"Adaptation ({self.method}) changed {changed:,} of {labels} from zero-shot's."
+
+
+def _checksum_with(path: str | None, checksum: int) -> int:
+    return checksum if path is None else zlib.crc32(f"{path}\0".encode(errors="replace"), checksum)

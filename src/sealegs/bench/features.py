@@ -17,7 +17,7 @@ from sealegs.batch import Feature
 from sealegs.bench.sets import LabelledSet
 from sealegs.bench.streams import Indices, Stream
 from sealegs.cache import Cache
-from sealegs.inputs.embeddings import EmbeddingFile
+from sealegs.inputs.embeddings import EmbeddingFile, with_no_image
 from sealegs.inputs.encoder import encode
 from sealegs.inputs.source import Images, Item, Source
 from sealegs.model.clip import Model
@@ -30,7 +30,7 @@ _EMBEDDINGS_AT_A_TIME = 256
 
 
 class StreamSource(Source):
-    """It gives no paths and no labels, and starts after the `done` rows of an unfinished run."""
+    """A benchmark's stream with no paths and no labels, from after the `done` rows of an unfinished run."""
 
     has_images = False
 
@@ -39,7 +39,7 @@ class StreamSource(Source):
         self.size = len(stream) - done
 
     def items(self) -> Iterator[Item]:
-        return iter(())
+        return (with_no_image(place, None) for place in range(self._done, len(self._stream)))
 
     def stored_chunks(self, model: Model, features: Mapping[str, Feature]) -> Iterator[Chunk]:
         done = self._done

@@ -30,7 +30,7 @@ def describe(stream: Stream, classifier: Classifier, call: str) -> Protocol:
         data_digest=_data_digest(stream),
         seed=classifier.seed,
         method=classifier.method_name,
-        method_digest=method_digest(type(method)),
+        method_digest=method_digest(type(method), has_twin_classes=classifier.labeller.has_twin_classes),
         options=classifier.options.model_dump(mode="json"),
         prompts=list(classifier.options.fixed_templates()),
         views=[feature.recipe or name for name, feature in method.features().items()],

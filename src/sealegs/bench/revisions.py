@@ -31,9 +31,14 @@ _RELEASED = {
 }
 
 
-def method_digest(method: type[Method[Any]]) -> str:
-    """It changes when the method's source does, so that an edited method is run again."""
-    if (name := methods.name_of(method)) in _RELEASED and digest_of_methods() == CHECKED_SOURCE:
+def method_digest(method: type[Method[Any]], *, has_twin_classes: bool = False) -> str:
+    """A method's digest changes when its source does, so that an edited method is run again."""
+    # 0.1.0 split the probability of a class that is listed twice, so its runs of such a list do not hold.
+    if (
+        (name := methods.name_of(method)) in _RELEASED
+        and not has_twin_classes
+        and digest_of_methods() == CHECKED_SOURCE
+    ):
         return _RELEASED[name]
     own = {Path(inspect.getfile(base)) for base in method.__mro__ if issubclass(base, Method)}
     folders = {

@@ -15,7 +15,7 @@ def demo(
     precision: flags.Precision = "auto",
 ) -> None:
     """Label the sample images that ship with sealegs, score the labels, and write a report."""
-    from sealegs import Classifier, write_report
+    from sealegs import Classifier, score, write_report
     from sealegs.demo import CLASSES, CREDIT, load_sample
     from sealegs.outputs.destinations import check_file
 
@@ -35,7 +35,7 @@ def demo(
         results = {name: classifier.fit_predict(encoded) for name, classifier in contenders.items()}
         write_report([*results.values()][-1], images, report, truth=truth, title=CREDIT, progress=progress)
     for name, result in results.items():
-        right = sum(label == true for label, true in zip(result.labels, truth, strict=True))
-        print(f"  {name:<26}{right / len(images):>7.1%}  ({right} of {len(images)})")
+        accuracy = score(result, images, truth).adapted.value / 100
+        print(f"  {name:<26}{accuracy:>7.1%}  ({round(accuracy * len(images))} of {len(images)})")
     print(f"\nOpen {report} to see the images.")
     print('On your own: sealegs classify FOLDER --classes "forest,river" -o labels.csv --report report.html')

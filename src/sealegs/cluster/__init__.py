@@ -14,7 +14,7 @@ import torch
 from sealegs.batch import Feature
 from sealegs.cache import choose_cache
 from sealegs.classifier import Classifier
-from sealegs.cluster.jobs import Encoding, Labelling, Setup, features_of, pieces, shards_of, unseen_error
+from sealegs.cluster.jobs import Encoding, Labelling, Setup, features_of, portions, shards_of, unseen_error
 from sealegs.cluster.session import Session, Workers, ray_session
 from sealegs.errors import SealegsError
 from sealegs.extras import require_extra
@@ -106,7 +106,7 @@ class Cluster:
         model = model.with_cache(choose_cache(source.cache, model.cache))
         job = Encoding(self._setup(model, max(int(self.workers.cores), 1)), features)
         split = None if source.has_files else partial(shards_of, Path.cwd())
-        for shard in self.session.map(job, pieces(source, self.workers.count), self.workers, split):
+        for shard in self.session.map(job, portions(source, self.workers.count), self.workers, split):
             if seen_here := next(filter(os.path.lexists, shard.unseen), None):
                 raise unseen_error(seen_here)
             self.encoders.add(shard.encoder)

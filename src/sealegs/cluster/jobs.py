@@ -40,7 +40,7 @@ class Shard:
     """This counts the other files that the archive turned out to hold when it was read."""
 
 
-def pieces(source: Source, workers: int) -> Iterator[Shard | Source]:
+def portions(source: Source, workers: int) -> Iterator[Shard | Source]:
     """Cut loose files into shards. Each archive stays whole, for `shards_of` to read on the cluster."""
     size = min(max((source.size or 0) // (_SHARDS_A_WORKER * workers), _LEAST_FILES), _MOST_FILES)
     for part in source.parts():
@@ -52,24 +52,24 @@ def pieces(source: Source, workers: int) -> Iterator[Shard | Source]:
             yield part
 
 
-def shards_of(folder: Path, piece: Shard | Source) -> Iterator[Shard]:
+def shards_of(folder: Path, portion: Shard | Source) -> Iterator[Shard]:
     """An archive is read once, from its start, and its images are shared out as they come."""
-    if isinstance(piece, Shard):
-        yield piece
+    if isinstance(portion, Shard):
+        yield portion
         return
     _enter(folder)
-    for container in piece.containers:
+    for container in portion.containers:
         if not os.path.lexists(container):
             raise unseen_error(container)
-    known, items, size = Counter(piece.skipped), [], 0
-    for item in map(Item.detached, piece.items()):
+    known, items, size = Counter(portion.skipped), [], 0
+    for item in map(Item.detached, portion.items()):
         items.append(item)
         with suppress(SealegsError):
             size += len(content) if not item.file and isinstance(content := item.load(), bytes) else 0
         if len(items) == _MEMBERS or size >= _MEMBER_BYTES:
             yield Shard(items)
             items, size = [], 0
-    yield Shard(items, Counter(piece.skipped) - known)
+    yield Shard(items, Counter(portion.skipped) - known)
 
 
 def unseen_error(file: Path) -> SealegsError:
@@ -140,7 +140,7 @@ class Labelling:
         model = self.setup.load()
         with tempfile.TemporaryDirectory() as folder:
             (file := Path(folder, "state")).write_bytes(self.state)
-            return Classifier.load(file, model, method=self.method).label
+            return Classifier.load(file, model, method=self.method).labeller.label
 
 
 def features_of(method: str, options: dict[str, Any], seed: int, model: Model) -> Mapping[str, Feature]:

@@ -55,7 +55,7 @@ class Embeddings(Source):
         return len(self.array)
 
     def items(self) -> Iterator[Item]:
-        return (_with_no_image(place, None) for place in range(len(self)))
+        return (with_no_image(place, None) for place in range(len(self)))
 
     def stored_chunks(self, model: Model, features: Mapping[str, Feature]) -> Iterator[Chunk]:
         widths = _stored_widths(features, self._arrays.keys())
@@ -111,7 +111,7 @@ class EmbeddingFile(Source):
         with open_parquet(self.path) as file:
             batches = file.iter_batches(_ROWS_AT_A_TIME, columns=["path"])
             for place, path in enumerate(path for records in batches for path in _texts(records["path"])):
-                yield _with_no_image(place, path)
+                yield with_no_image(place, path)
 
     def stored_chunks(self, model: Model, features: Mapping[str, Feature]) -> Iterator[Chunk]:
         widths = _stored_widths(features, self.features)
@@ -142,7 +142,7 @@ class Encoded(Source):
         self.size = len(chunk)
 
     def items(self) -> Iterator[Item]:
-        return (_with_no_image(place, row.path) for place, row in enumerate(self._chunk.rows))
+        return (with_no_image(place, row.path) for place, row in enumerate(self._chunk.rows))
 
     def stored_chunks(self, model: Model, features: Mapping[str, Feature]) -> Iterator[Chunk]:
         model.check_made("the encoding of these images", *self._made_by)
@@ -152,7 +152,7 @@ class Encoded(Source):
         yield Chunk(self._chunk.rows, Batch({name: tensors[name] for name in features if tensors}))
 
 
-def _with_no_image(place: int, path: str | None) -> Item:
+def with_no_image(place: int, path: str | None) -> Item:
     return replace(Item.failed(path or str(place), "only its embedding is stored"), has_path=path is not None)
 
 

@@ -39,6 +39,8 @@ def encode(source: Source, model: Model, features: Mapping[str, Feature]) -> Ite
     store = FeatureStore(cache, model, features) if cache else None
     with closing(_Encoder(model, features, store)) as encoder:
         for item in source.items():
+            if not isinstance(item, Item):
+                raise SealegsError(f"a source must yield Item(id, read), not {type(item).__name__}")
             encoder.add(item)
             yield from encoder.finished(encoder.batches_ahead)
         encoder.send()
@@ -91,7 +93,7 @@ class _Encoder:
 
     def add(self, item: Item) -> None:
         # The stamp comes before the read, so that a change meanwhile makes it stale and not wrong.
-        self._gathering.append(entry := _Entry(item.path, item.stamp()))
+        self._gathering.append(entry := _Entry(item.path, item.current_stamp()))
         try:
             self._begin(entry, item)
         except UnreadableImageError as error:
@@ -127,7 +129,7 @@ class _Encoder:
             entry.digest, entry.arrays = known, arrays
             return
         content = item.load()
-        if isinstance(content, bytes) and item.is_cached:
+        if isinstance(content, bytes):
             entry.digest = digest(content)
             if store and self._is_stored(entry, content, store):
                 return

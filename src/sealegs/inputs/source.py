@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from functools import partial
+from numbers import Integral
 from pathlib import Path, PurePath
 from typing import Any, NoReturn, TypeAlias
 
@@ -20,7 +21,7 @@ from torch import Tensor
 
 from sealegs.batch import Feature
 from sealegs.cache import CacheChoice
-from sealegs.errors import SealegsError, UnreadableImageError, brief, quoted
+from sealegs.errors import SealegsError, UnreadableImageError, brief, count, quoted
 from sealegs.inputs.decoding import Content, read_image_file
 from sealegs.model.clip import Model
 from sealegs.rows import Chunk
@@ -44,6 +45,14 @@ class Item:
             the row's `path`, and `Source.item` finds the image by it.
         read: A function that gives the file's bytes, a PIL image or a uint8 array. If it raises an error,
             the row fails with that cause. Bytes are kept in the cache, by their content.
+        file: The image's own file, if it has one. `Item.of_file` sets it.
+        stamp: A function whose bytes or text change whenever the image does, such as its address with its
+            ETag. The cache then need not read the image again. If it raises an error, the image is read.
+        has_path: If this is false, the row's `path` is None.
+        is_cached: If this is false, the image is neither looked up in the cache nor kept there.
+
+    Raises:
+        SealegsError: `id` is not text.
 
     Example:
         >>> Item("cat.jpg", lambda: bucket.download("cat.jpg"))
@@ -52,35 +61,52 @@ class Item:
     id: str
     read: Callable[[], Content]
     file: Path | None = field(default=None, kw_only=True)
-    """The image's own file, if it has one."""
-    stamp: Callable[[], bytes | None] = field(default=_no_stamp, kw_only=True)
-    """It gives a value that changes whenever the bytes do, so that the cache need not read them."""
+    stamp: Callable[[], bytes | str | None] = field(default=_no_stamp, kw_only=True)
     has_path: bool = field(default=True, kw_only=True)
     is_cached: bool = field(default=True, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.id, str):
+            raise SealegsError(f"an item's id must be a str, not {type(self.id).__name__}")
 
     @property
     def path(self) -> str | None:
         return self.id if self.has_path else None
 
     @staticmethod
-    def of_file(id: str, file: Path) -> "Item":
+    def of_file(id: str, file: str | os.PathLike[str]) -> "Item":
+        """Make the item of an image file, which class folders can link to."""
+        file = file if isinstance(file, Path) else Path(file)
         return Item(id, partial(_read_file, file), file=file, stamp=partial(file_stamp, file))
 
     @staticmethod
     def of_bytes(id: str, content: bytes, *, is_cached: bool = True) -> "Item":
+        """Make the item of an image file that is in memory."""
         opener = partial(io.BytesIO, content)
         return Item(id, partial(read_image_file, id, len(content), opener), is_cached=is_cached)
 
     @staticmethod
     def failed(id: str, cause: str) -> "Item":
+        """Make an item whose row fails with this cause."""
         return Item(id, partial(_fail, cause))
 
     def load(self) -> Content:
         """Read it, and raise any failure as an UnreadableImageError."""
         try:
-            return self.read()
+            content = self.read()
         except Exception as error:  # Each kind of source raises its own types.
             raise UnreadableImageError(brief(error)) from error
+        if isinstance(content, str | os.PathLike):
+            raise UnreadableImageError("the item's function gave a path, not an image; use Item.of_file")
+        return content
+
+    def current_stamp(self) -> bytes | None:
+        """The stamp is hashed with the id. So the cache holds no address, and no two images share a stamp."""
+        try:
+            stamp = self.stamp()
+        except Exception:  # If the image is gone, reading it gives the cause.
+            return None
+        return digest(ascii((self.id, stamp)).encode()) if stamp else None
 
     def detached(self) -> "Item":
         """An archive's item can be read only while it is open. This copy can be read at any time."""
@@ -96,7 +122,7 @@ class Item:
     def check_unchanged(self, version: int, content: Content | None = None) -> None:
         """Raise unless it is still what was encoded. Its bytes are read only if its stamp has changed."""
         stamp, of_bytes = divmod(version, 2**32)
-        if not version or (stamp and stamp == version_of(self.stamp(), None) >> 32):
+        if not version or (stamp and stamp == version_of(self.current_stamp(), None) >> 32):
             return
         content = self.load() if content is None else content
         if not isinstance(content, bytes) or of_bytes != version_of(None, digest(content)):
@@ -118,7 +144,7 @@ class Source(ABC):
     """
 
     size: int | None = None
-    """The number of items, if it is known before they are read. Progress shows it."""
+    """The exact number of items, if it is known before they are read."""
     name: str = "Images"
     """A report takes this as its title."""
     skipped: Mapping[str, int] = Counter()
@@ -133,6 +159,10 @@ class Source(ABC):
     """If this is false, `stored_chunks` gives the features, and the items have only their paths."""
     is_live = False
     """Whether the next image may not exist yet, so that those before it should not wait for it."""
+
+    def __repr__(self) -> str:
+        size = "" if self.size is None else f" of {count(self.size, 'image')}"
+        return f"<{type(self).__name__} {quoted(self.name)}{size}>"
 
     @abstractmethod
     def items(self) -> Iterator[Item]:
@@ -177,7 +207,7 @@ class Images(Source):
     def items(self) -> Iterator[Item]:
         for place, image in enumerate(self._images):
             if isinstance(image, str | os.PathLike):
-                yield Item.of_file(printable_path(image), Path(image))
+                yield Item.of_file(printable_path(image), image)
             elif isinstance(image, Item):
                 yield image
             else:
@@ -186,15 +216,11 @@ class Images(Source):
 
 
 def as_source(images: Inputs) -> Source:
-    return images if isinstance(images, Source) else Images(images)
-
-
-def source_of(rows: int, images: Inputs) -> Source:
-    """The source behind a result of that many rows, to be gone through again."""
-    if (source := as_source(images)).is_live:
-        raise SealegsError("the images are read again, so give a list or a source, not an iterator")
-    if source.size not in (None, rows):
-        raise SealegsError(f"the result has {rows:,} rows, and these are {source.size:,} images")
+    source = images if isinstance(images, Source) else Images(images)
+    if not isinstance(source.size, Integral | None):
+        raise SealegsError(
+            f"a source's size must be a whole number or None, not {type(source.size).__name__}"
+        )
     return source
 
 

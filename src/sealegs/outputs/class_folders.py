@@ -3,14 +3,13 @@
 import os
 import shutil
 import warnings
-from itertools import chain, repeat
 from pathlib import Path, PurePosixPath
 
 from sealegs.atomic import UNSAFE_CHARACTERS, fill_atomically, folder_names, safe_name
 from sealegs.errors import SealegsError, brief
 from sealegs.inputs.decoding import HEAD_BYTES, extension_for
 from sealegs.inputs.loose_files import PHOTO_EXTENSIONS
-from sealegs.inputs.source import Inputs, Item, source_of
+from sealegs.inputs.source import Inputs, Item
 from sealegs.outputs.destinations import CANNOT_LINK, check_class_folders
 from sealegs.result import Result
 from sealegs.rows import Progress
@@ -37,23 +36,24 @@ def write_class_folders(
         progress: As for `Classifier`.
 
     Raises:
-        SealegsError: The folder cannot be made, or the images are not files that can be copied or linked to.
+        SealegsError: The folder cannot be made, `images` are not the result's, or they are not files that can
+            be copied or linked to.
 
     Example:
         >>> write_class_folders(result, Folder("photos"), "sorted", link=True)
     """
     tally = Tally.of(result)
-    source = source_of(len(tally), images)
+    source = tally.source_of(images)
     check_class_folders(path := Path(path), source, link=link)
     names, codes = folder_names(tally.labels), tally.final()
-    items = chain(source.items(), repeat(Item.failed("the source's last images", "they are gone")))
     missed, first = 0, ""
     with fill_atomically(path) as draft:
-        for row, (code, version, item) in enumerate(zip(codes, tally.versions, items, strict=False), start=1):
-            if code != FAILED and (cause := _place(item, version, draft / names[code], row, link=link)):
+        for row, item in tally.items_of(source):
+            folder, version = draft / names[codes[row]], tally.versions[row]
+            if codes[row] != FAILED and (cause := _place(item, version, folder, row + 1, link=link)):
                 missed, first = missed + 1, first or f"{item.id}: {cause}"
             if progress:
-                progress("Linking" if link else "Copying", row, len(codes))
+                progress("Linking" if link else "Copying", row + 1, len(codes))
     if missed:
         warnings.warn(f"left {missed:,} of the labelled images out of {path}, such as {first}", stacklevel=2)
 

@@ -10,7 +10,7 @@ from sealegs.inputs.parquet import image_columns, schema_of
 from sealegs.inputs.source import Source
 from sealegs.state import read_state
 
-CANNOT_LINK = "an image inside another file cannot be linked to; use --copy-into"
+CANNOT_LINK = "only a source of loose files can be linked to; copy the images instead, as --copy-into does"
 
 
 def prepare(

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from sealegs.atomic import write_atomically
 from sealegs.errors import SealegsError
 from sealegs.inputs.decoding import decode
-from sealegs.inputs.source import Inputs, Item, Source, source_of
+from sealegs.inputs.source import Inputs, Item, Source
 from sealegs.outputs.destinations import check_file
 from sealegs.result import Result
 from sealegs.rows import Progress, skipped_line
@@ -70,7 +70,7 @@ def write_report(
 
     Args:
         result: What a classifier returned for `images`.
-        images: The same list or source again, for the thumbnails.
+        images: The same list or source again. Embeddings give no thumbnails, so pass the images behind them.
         path: An .html file. It has no script and loads nothing.
         truth: True labels, as `score` takes them. The page then shows the score.
         title: By default, the source's name.
@@ -83,7 +83,7 @@ def write_report(
         >>> write_report(result, Folder("photos"), "report.html", truth="checked.csv")
     """
     tally = Tally.of(result)
-    source = source_of(len(tally), images)
+    source = tally.source_of(images)
     check_file(path := Path(path), [".html"], source.containers)
     tally.files.check_some_read(source.skipped)
     scored = None if truth is None else score(tally, source, truth)
@@ -119,7 +119,7 @@ def _thumbnails(
     source: Source, rows: Collection[int], tally: Tally, progress: Progress | None
 ) -> dict[int, _Thumbnail]:
     found = {}
-    for row, item in enumerate(source.items()):
+    for row, item in tally.items_of(source):
         if row in rows:
             found[row] = _Thumbnail(
                 _shortened(item.path or f"image {row + 1}"), _address(item, tally.versions[row])

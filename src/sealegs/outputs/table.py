@@ -9,15 +9,18 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sealegs.atomic import write_atomically
+from sealegs.errors import SealegsError
 from sealegs.outputs.destinations import check_table
 from sealegs.result import Result
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _CELLS_IN_A_ROW_GROUP = 200_000
+_NO_ROWS = Result([], np.zeros((0, 1), np.float32), np.zeros(0, np.int64), (), "", "")
 
 
 def write_table(result: Result, path: str | os.PathLike[str], *, top_k: int = 0) -> None:
@@ -56,7 +59,7 @@ class TableWriter:
 
     def __init__(self, destination: str | os.PathLike[str] | BinaryIO, *, top_k: int = 0) -> None:
         self._destination, self._top_k = destination, top_k
-        self._is_new = True
+        self._format, self._is_new = "", True
         self._parquet: Any = None
         self._waiting: list[Any] = []
         self._waiting_cells = 0
@@ -76,10 +79,18 @@ class TableWriter:
             self._open.__exit__(*error)
             return
         with self._open:
+            if self._is_new:
+                self.write(_NO_ROWS)
             self._write_row_group()
 
     def write(self, result: Result) -> None:
         """Add the next rows."""
+        if not self._format:
+            raise SealegsError("use a TableWriter in a `with` block")
+        if not isinstance(result, Result):
+            raise SealegsError(
+                f"a table needs a Result, not {type(result).__name__}; give each piece to a TableWriter"
+            )
         if self._format == ".parquet":
             self._waiting.append(table := result.to_arrow(self._top_k))
             self._waiting_cells += table.num_rows * table.num_columns
@@ -89,13 +100,13 @@ class TableWriter:
             self._file.writelines(json.dumps(row).encode() + b"\n" for row in records(result, self._top_k))
         else:
             self._write_csv(result.to_columns(self._top_k))
+        self._is_new = False
 
     def _write_csv(self, columns: dict[str, list[Any]]) -> None:
         writer = csv.writer(codecs.getwriter("utf-8")(self._file))
         # The header waits for the first rows, so that a run that fails at its start prints no table.
         if self._is_new:
             writer.writerow(columns)
-            self._is_new = False
         writer.writerows(zip(*(_cells(name, values) for name, values in columns.items()), strict=True))
         self._file.flush()
 

@@ -1,14 +1,15 @@
 """How a run did on the images whose true labels are known, beside zero-shot."""
 
 import os
-from collections import Counter
+import warnings
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from sealegs.errors import SealegsError, count
-from sealegs.inputs.source import Inputs, source_of
+from sealegs.inputs.source import Inputs
 from sealegs.result import Result
 from sealegs.scoring.metrics import Hits, accuracy, accuracy_interval, gain_interval
 from sealegs.scoring.truth import Spellings, Truth, read_truth
@@ -111,20 +112,27 @@ def score(result: Result | Tally, images: Inputs, truth: Truth) -> Score:
             every row, or a dict from row numbers to labels. None is "none of these".
 
     Raises:
-        SealegsError: A label is not a class, or no image with a true label could be read.
+        SealegsError: `images` are not the result's, a label is not a class, or no image with a true label
+            could be read.
 
     Example:
         >>> print(score(result, Folder("photos"), "checked.csv"))
     """
     tally = Tally.of(result)
     if isinstance(truth, str | os.PathLike):
-        truth = read_truth(truth, source_of(len(tally), images), tally.classes)
+        deque(tally.items_of(source := tally.source_of(images)), maxlen=0)
+        truth = read_truth(truth, source, tally.classes)
     elif not isinstance(truth, Mapping):
         if len(truth) != len(tally):
             raise SealegsError(
                 f"the result has {len(tally):,} rows, and there are {len(truth):,} true labels"
             )
         truth = dict(enumerate(truth))
+        if None in truth.values() and not any(spec.background for spec in tally.classes):
+            warnings.warn(
+                'None is scored as "none of these"; to leave rows out, give a dict of row numbers',
+                stacklevel=2,
+            )
     if strays := [row for row in truth if row not in range(len(tally))]:
         raise SealegsError(
             f"a true label is for row {strays[0]!r}, and rows are numbers from 0 to {len(tally) - 1}"

@@ -82,7 +82,7 @@ def read_truth(
     if absent := [each.path for place, each in enumerate(known) if place not in rows]:
         warnings.warn(
             f"{len(absent):,} of the images in {path} are not in the source, such as {quoted(absent[0])}",
-            stacklevel=1,
+            stacklevel=2,
         )
     return truth
 
@@ -145,7 +145,7 @@ def _from_csv(path: Path, spellings: Spellings) -> list[_Known]:
         warnings.warn(
             f"{count(blank, 'row')} of {path} with no label will not be scored; "
             "for an image of none of the classes, write `none`",
-            stacklevel=1,
+            stacklevel=3,
         )
     return known
 

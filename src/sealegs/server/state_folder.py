@@ -19,7 +19,7 @@ _FILE_NAME = re.compile(r"stream-(.+)\.safetensors")
 
 
 class StateFolder:
-    """It is locked while open: two services would overwrite each other's streams."""
+    """The folder of saved streams. It is locked while open, or two services would overwrite each other."""
 
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()

@@ -25,7 +25,7 @@ from sealegs.inputs.decoding.deep import (
 )
 from sealegs.inputs.decoding.jpeg import CheckedJpeg
 from sealegs.inputs.decoding.png import bare_png, declared_size
-from sealegs.inputs.decoding.video_frames import ends_in_a_hole
+from sealegs.inputs.decoding.zero_tail import ends_in_a_hole
 
 Content: TypeAlias = bytes | Image.Image | NDArray[np.uint8]
 

@@ -1,4 +1,4 @@
-"""WebP, AVIF and HEIC files, whose pictures are coded as frames of video."""
+"""Finds a WebP, AVIF or HEIC file whose picture was cut short and filled up with zeros."""
 
 from PIL import Image
 
