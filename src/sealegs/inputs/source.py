@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import re
 import stat
 import sys
 import time
@@ -30,6 +31,8 @@ Inputs: TypeAlias = "Source | Iterable[str | os.PathLike[str] | Content | Item]"
 
 # The coarsest clock of a common file system, FAT's, ticks every two seconds.
 _SETTLED_NANOSECONDS = 2 * 10**9
+# Most paths need no tidying, and parsing each would cost a tenth of a run from the cache.
+_PLAIN_PATH = re.compile(r"(/?\w[\w .()-]*+)++")
 
 
 def _no_stamp() -> None:
@@ -258,7 +261,8 @@ def file_stamp(file: Path) -> bytes | None:
     if abs(time.time_ns() - found.st_ctime_ns) < _SETTLED_NANOSECONDS:
         return None
     # Many tools put mtime back after an edit. None can put back ctime.
-    facts = (str(file.absolute()), found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+    name = os.path.abspath(file)  # noqa: PTH100  # Path.absolute takes longer than the stat.
+    facts = (name, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
     return digest(ascii(facts).encode())
 
 
@@ -273,4 +277,6 @@ def version_of(stamp: bytes | None, of_bytes: bytes | None) -> int:
 
 def printable_path(path: str | os.PathLike[str]) -> str:
     """Use forward slashes, and escape bytes that are not UTF-8, so that any table can hold the path."""
+    if isinstance(path, str) and _PLAIN_PATH.fullmatch(path):
+        return path
     return os.fsencode(PurePath(path).as_posix()).decode("utf-8", "backslashreplace")
