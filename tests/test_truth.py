@@ -72,6 +72,7 @@ def test_a_csv_as_people_write_it(photos, tmp_path, content):
         ("01.png,river", "'01.png' fits several images"),
         ("other/trip/00.png,river", "none of its 1 images"),
         ("gone.png,river", "none of its 1 images is in the source"),
+        ("", "no row has a label"),
     ],
 )
 def test_labels_that_could_be_misread_are_refused(photos, tmp_path, content, message):

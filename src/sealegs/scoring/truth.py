@@ -69,10 +69,12 @@ def read_truth(
     path, source, spellings = Path(path), as_source(images), Spellings(as_classes(classes))
     try:
         known = _from_folders(path, spellings) if path.is_dir() else _from_csv(path, spellings)
+        if not known:
+            raise SealegsError("no row has a label")
         rows = _by_content(known, source) if path.is_dir() and source.has_images else _by_path(known, source)
         if not rows:
-            example = f", such as {quoted(known[0].path)}" if known else ""
-            raise SealegsError(f"none of its {len(known):,} images is in the source{example}")
+            example = quoted(known[0].path)
+            raise SealegsError(f"none of its {len(known):,} images is in the source, such as {example}")
         truth: dict[int, str | None] = {}
         for place, row in rows.items():
             if truth.setdefault(row, known[place].label) != known[place].label:
