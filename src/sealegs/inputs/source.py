@@ -263,7 +263,7 @@ def file_stamp(file: Path) -> bytes | None:
     # Many tools put mtime back after an edit. None can put back ctime.
     name = os.path.abspath(file)  # noqa: PTH100  # Path.absolute takes longer than the stat.
     facts = (name, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
-    return digest(ascii(facts).encode())
+    return ascii(facts).encode()
 
 
 def digest(content: bytes) -> bytes:

@@ -17,6 +17,8 @@ from PIL import Image
 
 from sealegs.errors import SealegsError, brief
 
+RAW_IS_NOT_READ = "camera RAW files are not read; export the photo as JPEG or TIFF"
+
 _WHITE = 2**16 - 1
 _SHARE_OF_OUTLIERS = 0.001
 _BITS_LOST_TO_OUTLIERS = 4
@@ -27,7 +29,6 @@ _PNM_HEADER = re.compile(rb"P[2356](?:(?:\s|#[^\r\n]*+)++(\d++)){3}\s")
 _JPEG_2000_START = b"\xff\x4f\xff\x51"
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _INKS = 0, 1, 2, 5
 _SENSOR_DATA = (32803, 34892)
-RAW_IS_NOT_READ = "camera RAW files are not read; export the photo as JPEG or TIFF"
 _PREMULTIPLIED, _STRAIGHT_ALPHA = 1, 2
 
 
@@ -76,7 +77,7 @@ def bits_in_use(samples: NDArray[Any], declared: int | None = None) -> int:
     # Pure white tells nothing: it also marks missing data and stuck pixels among shallower samples.
     counts = np.sum([np.bincount(piece.ravel(), minlength=_WHITE + 1) for piece in pieces], axis=0)[:_WHITE]
     levels = np.flatnonzero(counts)
-    # So does one level far above all the others, such as 32767 or 9999.
+    # One level far above all the others, such as 32767 or 9999, marks missing data too.
     if len(levels) > _LEVELS_THAT_SHOW_A_SPACING and levels[-1] > 2 * levels[-2]:
         counts[levels[-1]], levels = 0, levels[:-1]
     bits = _bits_for(int(levels.max(initial=0)))
@@ -146,9 +147,8 @@ def deep_pnm(content: bytes, size: tuple[int, int]) -> DeepImage | None:
         if not highest & (highest + 1):
             return found
         # A highest value such as 1000 or 4096 is no depth in bits.
-        tones: NDArray[Any] = np.interp(np.arange(_WHITE + 1), (0, highest), (0.5, 255)).astype(np.uint8)[
-            found
-        ]
+        tone_of = np.interp(np.arange(_WHITE + 1), (0, highest), (0.5, 255)).astype(np.uint8)
+        tones: NDArray[Any] = tone_of[found]
         return tones
 
     return DeepImage(size, samples, highest.bit_length())
