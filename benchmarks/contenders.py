@@ -4,11 +4,19 @@ It answers each line of JSON that lists files with the seconds that it took to l
 """
 
 import json
+import resource
 import sys
 import tempfile
 import time
 
-BACKBONES = {"ViT-B/16": "ViT-B-16-quickgelu", "RN50": "RN50-quickgelu"}
+SIGLIP2 = ("ViT-B-16-SigLIP2", "webli")
+# A join is compared with plain open_clip on the default model alone.
+BACKBONES = {
+    "SigLIP2": SIGLIP2,
+    "best": SIGLIP2,
+    "ViT-B/16": ("ViT-B-16-quickgelu", "openai"),
+    "RN50": ("RN50-quickgelu", "openai"),
+}
 # A padded prompt's graph takes 26 MB.
 CLASSES_AT_A_TIME = 100
 
@@ -24,10 +32,11 @@ class Plain:
 
         self.device = device
         self.network, _, self.transform = open_clip.create_model_and_transforms(
-            BACKBONES[backbone], "openai", device=device
+            *BACKBONES[backbone], device=device
         )
         self.network.eval().requires_grad_(False)
-        self.tokens = open_clip.tokenize([f"a photo of a {name}." for name in classes]).to(device)
+        tokenizer = open_clip.get_tokenizer(BACKBONES[backbone][0])
+        self.tokens = tokenizer([f"a photo of a {name}." for name in classes]).to(device)
         self.classes = torch.cat([self.text(part) for part in self.tokens.split(CLASSES_AT_A_TIME)])
 
     def text(self, tokens):
@@ -137,10 +146,11 @@ def serve(name, backbone, classes, device):
 
 
 def peak_gigabytes(device):
-    import labelled
+    """It imports nothing of sealegs, whose time would count against plain open_clip."""
     import torch
 
-    return torch.cuda.max_memory_reserved() / 1e9 if "cuda" in device else labelled.peak_gigabytes()
+    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return (torch.cuda.max_memory_reserved() if "cuda" in device else resident) / 1e9
 
 
 if __name__ == "__main__":

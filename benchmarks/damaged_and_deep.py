@@ -48,7 +48,9 @@ def deep(data: Path) -> None:
     random = np.random.default_rng(0)
     print_header("Set", "Bits", "Shifted, TIFF", "Scaled, PNG", "With noise in the low bits, TIFF")
     for name, folder in SETS.items():
-        classifier = Classifier(read_classes(data / "embeddings" / f"{name}.classes.txt"), "zero-shot")
+        classifier = Classifier(
+            read_classes(data / "embeddings" / f"{name}.classes.txt"), "zero-shot", "ViT-B/16"
+        )
         photos = [
             np.asarray(Image.open(file).convert("RGB")) for file in photo_files(data / "images" / folder)
         ]

@@ -32,7 +32,8 @@ status = sealegs.cli.main()
 print(pathlib.Path("/proc/self/status").read_text())
 sys.exit(status)
 """
-CLASSES = ["--classes", "forest,river,highway,lake,pasture,houses,factory,crops,orchard,shrubs"]
+CLASSES = "forest,river,highway,lake,pasture,houses,factory,crops,orchard,shrubs"
+LABELLING = ["--classes", CLASSES, "--model", "ViT-B/16"]
 KILLS = 5
 MEMORY_CAP = 100 * 10**6
 
@@ -46,7 +47,7 @@ def measured(*words: object) -> tuple[float, float]:
         MEASURING,
         "classify",
         *words,
-        *CLASSES,
+        *LABELLING,
         "-o",
         "t.csv",
         "--report",
@@ -93,7 +94,7 @@ def kills(data: Path) -> None:
         counting,
         "classify",
         folder,
-        *CLASSES,
+        *LABELLING,
         "-o",
         "t.csv",
         "--cache",

@@ -33,9 +33,9 @@ def encode_padded(model, texts, context=None):
 
 def measure(name: str) -> None:
     model = load_model(name, device="cpu")
-    encoder = model.text.prompt_encoder()
+    encoder = model.text.packed
     packed = encoder.pack([model.text.tokenize(prompt) for prompt in PROMPTS])
-    context = encoder.token_vectors(model.text.word_tokens("a photo of a")).requires_grad_()
+    context = model.text.token_vectors(model.text.word_tokens("a photo of a")).requires_grad_()
     direction = torch.randn(len(PROMPTS), model.dimensions, generator=torch.Generator().manual_seed(0))
     contenders = {
         "padded": lambda: encode_padded(model, PROMPTS, context),

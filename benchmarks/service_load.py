@@ -21,6 +21,7 @@ from labelled import print_header, print_row
 
 CLIENTS, STREAMS = 16, 4
 CLASSES = "crop land,forest,shrubs,highway,factory,pasture,orchard,houses,river,lake"
+LABELLING = ["--classes", CLASSES, "--model", "ViT-B/16"]
 SEALEGS = [sys.executable, "-m", "sealegs"]
 CLASSIFIED = 800
 
@@ -32,7 +33,7 @@ def classify_rate(files, scratch):
         with tempfile.TemporaryDirectory() as cache:
             # The converted encoder and the classes, and none of the images.
             Path(cache, "tensors-v1").symlink_to(scratch / "tensors-v1")
-            command = [*SEALEGS, "classify", "-", "--classes", CLASSES, "--cache", cache]
+            command = [*SEALEGS, "classify", "-", *LABELLING, "--cache", cache]
             began, listed = time.perf_counter(), "\n".join(map(str, files[:count]))
             subprocess.run(command, input=listed, text=True, check=True, capture_output=True)
             return time.perf_counter() - began
@@ -66,7 +67,7 @@ def main(folder, seconds=300, each=1):
     random.Random(0).shuffle(files)
     with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor(CLIENTS) as clients:
         scratch = Path(name)
-        flags = ["--classes", CLASSES, "--port", "0", "--state-dir", scratch / "state", "--cache", scratch]
+        flags = [*LABELLING, "--port", "0", "--state-dir", scratch / "state", "--cache", scratch]
         with subprocess.Popen([*SEALEGS, "serve", *flags], stderr=subprocess.PIPE, text=True) as server:
             try:
                 port = int(re.search(r"127\.0\.0\.1:(\d+)", server.stderr.readline())[1])

@@ -1,6 +1,8 @@
 """From image files to labels: plain open_clip, SCP as released, our SCP and our default, taking turns.
 
 python benchmarks/speed.py FOLDER_OF_JPEGS
+
+Plain open_clip needs transformers for SigLIP2's tokenizer.
 """
 
 import argparse
@@ -27,6 +29,7 @@ from labelled import print_header, print_row
 from PIL import Image
 
 from sealegs import Classifier
+from sealegs.model.backbones import PAPER_MODELS
 
 TITLES = {
     "plain": "(a) open_clip",
@@ -79,7 +82,8 @@ def rates(files, options):
 
 
 def compare(files, setting, batch, options):
-    names = [name for name in TITLES if name not in options.without]
+    without = options.without if setting[0] in PAPER_MODELS else ("released", "scp")
+    names = [name for name in TITLES if name not in without]
     # A batch of (b) takes minutes on a CPU. It labels no image sooner, and it runs in one round alone.
     images = {"plain": max(48, 4 * batch), "released": 100, "scp": 200, "default": 200}
     firsts, seconds, last, running = defaultdict(list), defaultdict(list), {}, {}

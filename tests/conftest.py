@@ -5,7 +5,7 @@ from pathlib import Path
 import hypothesis
 import pytest
 import torch
-from helpers import noise_image, write_tiny_model
+from helpers import noise_image, write_tiny_model, write_tiny_siglip
 
 from sealegs import SealegsError, load_model
 from sealegs.cli import run
@@ -38,6 +38,11 @@ def model(model_folder):
 @pytest.fixture(scope="session")
 def other_model_folder(tmp_path_factory):
     return write_tiny_model(tmp_path_factory.mktemp("other"), seed=1)
+
+
+@pytest.fixture(scope="session")
+def siglip_folder(tmp_path_factory):
+    return write_tiny_siglip(tmp_path_factory.mktemp("siglip"))
 
 
 @pytest.fixture
@@ -89,6 +94,11 @@ def load_real(name):
         if os.environ.get("CI"):
             raise
         pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def siglip():
+    return load_real("SigLIP2")
 
 
 @pytest.fixture(scope="session")

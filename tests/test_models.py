@@ -1,15 +1,21 @@
 import json
 import shutil
 
+import huggingface_hub
 import numpy as np
 import open_clip
 import pytest
 import torch
 from helpers import CLASSES, noise_image
+from hypothesis import given
+from hypothesis import strategies as st
 
-from sealegs import Classifier, SealegsError, load_model
+from sealegs import Classifier, ClassSpec, SealegsError, load_model, loading_progress
 from sealegs.model.backbones import BACKBONES
 from sealegs.model.devices import pick_device
+from sealegs.model.preprocessing import Preprocessing
+from sealegs.model.progress import download_with_progress
+from sealegs.model.text import IMAGENET_TEMPLATES
 
 
 @pytest.mark.parametrize(
@@ -17,11 +23,14 @@ from sealegs.model.devices import pick_device
     [
         (
             "ViT-B/17",
-            "unknown model 'ViT-B/17'; choose from ViT-B/16, RN50, .*similar architectures: .*ViT-B-16",
+            "unknown model 'ViT-B/17'; choose from SigLIP2, ViT-B/16, .*similar architectures: .*ViT-B-16",
         ),
         ("ViT-B/32", "choose from ViT-B-32:openai, "),
         ("ViT-B-32:mine", "names no known weights"),
         ("", "unknown model"),
+        ("dinov2", "knows no words"),
+        ("RN50+RN50", "must name different models"),
+        ("RN50+", "must name different models"),
         (3, "must be a name"),
         (torch.nn.Linear(1, 1), "must come from open_clip"),
     ],
@@ -110,8 +119,59 @@ def test_a_gpu_learns_what_the_cpu_does_and_its_state_moves(model, averaging, tm
         np.testing.assert_allclose(loaded.predict(images).probabilities, expected, atol=1e-2)
 
 
-def test_the_backbones_have_their_recorded_fingerprints(vit, rn50):
-    assert {m.name: m.fingerprint for m in (vit, rn50)} == {n: b.fingerprint for n, b in BACKBONES.items()}
+def test_the_backbones_have_their_recorded_fingerprints(siglip, vit, rn50):
+    assert {model.name: (model.fingerprint, model.dimensions) for model in (siglip, vit, rn50)} == {
+        name: (backbone.fingerprint, backbone.dimensions) for name, backbone in BACKBONES.items()
+    }
+
+
+@given(st.integers(1, 90), st.integers(1, 90), st.sampled_from(["bicubic", "bilinear"]))
+@pytest.mark.parametrize("size", [(32, 32), (24, 32)])
+@pytest.mark.parametrize("mode", ["shortest", "squash"])
+def test_a_crop_has_open_clips_pixels(mode, size, width, height, interpolation):
+    settings = {"mean": (0, 0, 0), "std": (1, 1, 1), "interpolation": interpolation, "resize_mode": mode}
+    image = noise_image(0, (width, height))
+    expected = open_clip.image_transform(size, is_train=False, **settings)(image)
+    assert torch.equal(Preprocessing(size, **settings).crop(image) / 255, expected)
+
+
+def test_the_templates_are_open_clips():
+    assert list(IMAGENET_TEMPLATES) == [fill("{}") for fill in open_clip.OPENAI_IMAGENET_TEMPLATES]
+
+
+@pytest.mark.parametrize("name", ["дом", "树", "iPhone手机", "σπίτι"])
+def test_a_model_of_english_alone_warns_of_another_script(model, name):
+    with pytest.warns(UserWarning, match=f"knows only English, so it will misread '{name}'.*SigLIP2"):
+        Classifier(["tree", name], model=model)
+
+
+@pytest.mark.filterwarnings("error")
+def test_accents_symbols_and_a_label_that_is_worded_in_english_cause_no_warning(model):
+    classes = ["café", "α particle", "µm scale", "747", ClassSpec("дом", ("house",))]
+    assert len(Classifier(classes, model=model).classes) == 5
+
+
+def test_loading_reports_the_class_names_that_it_has_encoded(siglip_folder):
+    heard = []
+    with loading_progress(lambda *call: heard.append(call)):
+        Classifier(
+            [f"{'a ' * (n % 5)}{name}" for n, name in enumerate(CLASSES * 3)],
+            model=siglip_folder,
+            templates=2,
+        )
+    assert heard == [("Encoding the class names", done, 24) for done in (8, 12, 20, 24)]
+
+
+def test_a_download_reports_its_megabytes(monkeypatch):
+    def download(*_, tqdm_class):
+        with tqdm_class(total=3_000_000, initial=1_000_000, desc="file") as bar:
+            bar.update(1_000_000)
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    heard = []
+    with loading_progress(lambda *call: heard.append(call)):
+        download_with_progress("Tiny", "nobody/nothing", "weights")
+    assert heard == [("Downloading Tiny, MB", 2, 3)]
 
 
 def test_openai_weights_get_quick_gelu_under_either_name(rn50):

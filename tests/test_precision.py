@@ -13,8 +13,11 @@ from sealegs import Classifier, load_model
 from sealegs.demo import load_sample
 from sealegs.model import int8_vit, onednn, workers
 from sealegs.model.tiny import tiny_network, tiny_settings
+from sealegs.model.vit_layout import layout_of
 
 VIT = {"layers": 3, "width": 64, "patch_size": 8}
+SIGLIP = {"timm_model_name": "tiny_siglip", "timm_pool": "map", "timm_proj": "none"}
+DINOV2 = {"timm_model_name": "tiny_dinov2", "timm_pool": "token", "timm_proj": "none"}
 RESNET = {"layers": [1, 2, 1, 1], "width": 16, "image_size": 64, "patch_size": None}
 int8 = pytest.mark.skipif(not onednn.has_int8(), reason="no int8 kernels")
 bf16 = pytest.mark.skipif(not onednn.has_bf16(), reason="no bf16 instructions")
@@ -22,6 +25,9 @@ FORMS = [
     (VIT, "fp32", 1e-6),
     (RESNET, "fp32", 1e-6),
     pytest.param(VIT, "int8", 1e-3, marks=int8),
+    (SIGLIP, "fp32", 1e-6),
+    pytest.param(SIGLIP, "int8", 1e-3, marks=int8),
+    pytest.param(DINOV2, "int8", 1e-3, marks=int8),
     pytest.param(VIT, "bf16", 1e-3, marks=bf16),
     pytest.param(RESNET, "bf16", 1e-3, marks=bf16),
 ]
@@ -69,12 +75,14 @@ def test_an_embedding_is_the_same_in_any_batch_on_any_number_of_threads(vision, 
         torch.set_num_threads(threads)
 
 
-@pytest.mark.parametrize(("backbone", "fast"), [("vit", "int8"), ("rn50", "bf16")])
+@pytest.mark.parametrize(("backbone", "fast"), [("siglip", "int8"), ("vit", "int8"), ("rn50", "bf16")])
 def test_the_real_backbones_default_to_a_fast_form_that_is_close_to_fp32(request, backbone, fast):
-    model = load_model(request.getfixturevalue(backbone).network, device="cpu")
+    exact = request.getfixturevalue(backbone)
+    model = load_model(exact.name, device="cpu")
     available = onednn.has_int8() if fast == "int8" else onednn.has_bf16()
     assert model.precision == (fast if available else "fp32")
-    assert distances(model, crops_for(model)).mean() < 4e-3
+    crops = crops_for(model)
+    assert (exact.image.embed(crops) * model.image.embed(crops)).sum(dim=1).mean() > 0.996
 
 
 @int8
@@ -85,7 +93,7 @@ def test_int8_products_follow_their_formula():
     x = torch.randn(3, 16, generator=generator) * torch.tensor([[1e-3], [1], [100]])
     steps = torch.maximum(x.amax(1) / 127, x.amin(1) / -128)[:, None]
     expected = total + (x / steps).round() * steps @ (weight * scales[:, None]).T + bias
-    found = int8_vit.Int8Linear(weight, scales, bias).add_to(total.repeat(3, 1), x.clone(), 128)
+    found = int8_vit.Int8Linear(weight, scales, bias, 1e-5).add_to(total.repeat(3, 1), x.clone(), 128)
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
 
 
@@ -100,6 +108,8 @@ def test_weights_that_were_not_measured_default_to_fp32(model):
         ({"pool_type": "avg"}, "int8"),
         ({"ls_init_value": 0.5}, "int8"),
         ({"qk_norm": True}, "int8"),
+        ({**SIGLIP, "timm_pool": "avg"}, "int8"),
+        ({**DINOV2, "timm_proj": "linear"}, "int8"),
         ({}, "fp16"),
     ],
 )
@@ -128,13 +138,13 @@ def test_a_batch_that_does_not_fit_is_halved():
 
 
 @pytest.mark.parametrize(("gigabytes", "crops"), [(80, 128), (4, 64), (0.01, 1)])
-def test_a_batch_fits_the_free_memory_of_the_card(model, monkeypatch, gigabytes, crops):
+def test_a_batch_fits_the_free_memory_of_the_card(monkeypatch, gigabytes, crops):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (gigabytes * 1e9, 0))
-    assert workers.crops_at_a_time(model.network.visual, (224, 224), torch.device("cuda")) == crops
+    assert workers.crops_at_a_time(86 * 10**6, (224, 224), torch.device("cuda")) == crops
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-@pytest.mark.parametrize("backbone", ["vit", "rn50"])
+@pytest.mark.parametrize("backbone", ["siglip", "vit", "rn50"])
 def test_cuda_runs_the_real_backbones_in_fp16_with_fp32_learning(request, backbone):
     exact, images = request.getfixturevalue(backbone), load_sample().images
     classifiers = [Classifier(CLASSES, "scp", model) for model in (exact, exact.name)]
@@ -146,16 +156,16 @@ def test_cuda_runs_the_real_backbones_in_fp16_with_fp32_learning(request, backbo
 
 @int8
 def test_the_converted_weights_give_exact_products_on_this_processor():
-    converted = int8_vit.convert(network_with(VIT).visual, small_pairs=not onednn.has_full_int8())
-    for weight in (tensor for name, tensor in converted.items() if name.endswith(".weight")):
+    converted = int8_vit.convert(layout_of(network_with(VIT).visual), small_pairs=not onednn.has_full_int8())
+    for weight in (tensor for name, tensor in converted.items() if tensor.dtype == torch.int8):
         levels = torch.full((20, weight.shape[1]), 255, dtype=torch.uint8)
         found = onednn.Int8Product(weight, torch.ones(len(weight)))(levels, 1.0, 0)
         assert torch.equal(found, levels.float() @ weight.float().T)
 
 
 def test_small_pairs_fit_in_16_bits():
-    converted = int8_vit.convert(network_with(VIT).visual, small_pairs=True)
-    for weight in (tensor for name, tensor in converted.items() if name.endswith(".weight")):
+    converted = int8_vit.convert(layout_of(network_with(VIT).visual), small_pairs=True)
+    for weight in (tensor for name, tensor in converted.items() if tensor.dtype == torch.int8):
         assert 255 * weight.int().unflatten(1, (-1, 2)).sum(dim=2).abs().max() < 2**15
 
 

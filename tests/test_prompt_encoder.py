@@ -1,12 +1,12 @@
 import open_clip
 import pytest
 import torch
-from helpers import CLASSES, embeddings, write_tiny_model
+from helpers import write_tiny_model
 from hypothesis import given
 from hypothesis import strategies as st
 from prompt_speed import encode_padded
 
-from sealegs import Classifier, SealegsError, load_model
+from sealegs import load_model
 from sealegs.model import prompt_encoder
 
 # "!" is token 0, which is also the padding.
@@ -24,13 +24,12 @@ NAMES = [
 
 def assert_equals_encode_text(model, names):
     texts = [f"a photo of a {name}." for name in names]
-    encoder = model.text.prompt_encoder()
     generator = torch.Generator().manual_seed(0)
-    context = encoder.token_vectors(model.text.word_tokens("a photo of a"))
+    context = model.text.token_vectors(model.text.word_tokens("a photo of a"))
     context = (context + 0.005 * torch.randn(context.shape, generator=generator)).requires_grad_()
     direction = torch.randn(len(texts), model.dimensions, generator=generator) / len(texts)
 
-    packed = encoder.encode(encoder.pack([model.text.tokenize(text) for text in texts]), context)
+    packed = model.text.with_context(texts, 1)(context)
     padded = encode_padded(model, texts, context)
     torch.testing.assert_close(packed, padded, atol=1e-4, rtol=0)
     torch.testing.assert_close(model.text.embed(texts), encode_padded(model, texts), atol=1e-4, rtol=0)
@@ -66,9 +65,7 @@ def test_equals_encode_text_on_each_causal_layout(tower, tmp_path):
 @pytest.mark.parametrize("few_lengths", [False, True])
 @pytest.mark.parametrize("graph_bytes", [0, 100_000, 2**30])
 def test_chunks_give_the_same_kept_or_run_again_padded_or_not(model, monkeypatch, graph_bytes, few_lengths):
-    monkeypatch.setattr(
-        model.text.prompt_encoder(), "packing", prompt_encoder.Packing(8, graph_bytes, few_lengths)
-    )
+    monkeypatch.setattr(model.text.packed, "packing", prompt_encoder.Packing(8, graph_bytes, few_lengths))
     assert_equals_encode_text(model, NAMES)
 
 
@@ -86,13 +83,13 @@ def test_the_graph_stays_within_its_budget(model, monkeypatch):
         assert encoded.requires_grad
         return sum(storages.values())
 
-    encoder = model.text.prompt_encoder()
+    encoder = model.text.packed
     prompts = encoder.pack([model.text.tokenize(f"a photo of a {n}.") for n in open_clip.IMAGENET_CLASSNAMES])
     assert bytes_kept(2**22) < 2**22 + 2**19 < bytes_kept(2**30) / 2
 
 
 def test_on_cuda_imagenet_is_one_chunk_of_few_lengths(model, monkeypatch):
-    monkeypatch.setattr(encoder := model.text.prompt_encoder(), "packing", prompt_encoder.CUDA_PACKING)
+    monkeypatch.setattr(encoder := model.text.packed, "packing", prompt_encoder.CUDA_PACKING)
     prompts = [model.text.tokenize(f"a photo of a {name}.") for name in open_clip.IMAGENET_CLASSNAMES]
     [chunk] = encoder.pack(prompts).chunks
     assert len(chunk.groups) == 3
@@ -116,18 +113,18 @@ def test_packing_holds_no_padding_and_the_prefix_once():
     assert packed.rows.tolist() == [1, 0, 1]
 
 
+@pytest.mark.parametrize("graph_bytes", [0, 2**30])
 @pytest.mark.parametrize(
-    ("tower", "reason"),
+    "tower",
     [
-        ({"no_causal_mask": True}, "is not causal"),
-        ({"pool_type": "last"}, "does not pool at the end token"),
-        ({"custom_text": True, "embed_cls": True}, "does not pool at the end token"),
-        ({"qk_norm": True}, "does not use CLIP's attention block"),
+        {"no_causal_mask": True},
+        {"custom_text": True, "no_causal_mask": True, "pool_type": "last", "proj_bias": True},
+        {"custom_text": True, "embed_cls": True},
+        {"qk_norm": True},
     ],
 )
-def test_other_towers_are_refused_by_name_but_serve_zero_shot(tower, reason, tmp_path):
-    model = load_model(write_tiny_model(tmp_path / "odd-tower", **tower), device="cpu")
-    with pytest.raises(SealegsError, match=f"odd-tower' cannot learn a prompt: its text tower {reason}"):
-        Classifier(CLASSES, "scp", model)
-    torch.testing.assert_close(model.text.embed(CLASSES), encode_padded(model, CLASSES))
-    assert set(Classifier(CLASSES, "zero-shot", model).predict(embeddings(5)).labels) <= set(CLASSES)
+def test_equals_encode_text_on_towers_that_cannot_be_packed(tower, graph_bytes, tmp_path, monkeypatch):
+    monkeypatch.setattr(prompt_encoder, "CPU_PACKING", prompt_encoder.Packing(200, graph_bytes, False))
+    model = load_model(write_tiny_model(tmp_path, **tower), device="cpu")
+    assert model.text.packed is None
+    assert_equals_encode_text(model, NAMES)

@@ -5,27 +5,36 @@ import pyarrow.parquet as pq
 import pytest
 import timm
 import torch
-from helpers import CLASSES, noise_image, vectors
+from helpers import CLASSES, noise_image, tiny_dinov2, vectors
 
-from sealegs import Classifier, EmbeddingFile, Embeddings, Folder, SealegsError, check_method
+from sealegs import (
+    Cache,
+    Classifier,
+    EmbeddingFile,
+    Embeddings,
+    Folder,
+    SealegsError,
+    check_method,
+    load_model,
+)
 from sealegs.cli import run
-from sealegs.model import second_encoder
 
 
-@pytest.fixture(autouse=True)
-def forget_loaded_weights():
-    second_encoder._load.cache_clear()
-    yield
-    second_encoder._load.cache_clear()
+@pytest.fixture
+def model(model_folder):
+    """A model keeps its second encoder, so each test needs its own."""
+    return load_model(model_folder, device="cpu", cache=False)
 
 
 @pytest.fixture
 def stand_in(monkeypatch):
     with torch.random.fork_rng():
         torch.manual_seed(0)
-        network = torch.nn.Sequential(torch.nn.AvgPool2d(56), torch.nn.Flatten(), torch.nn.Linear(48, 384))
-    network.pretrained_cfg = {"mean": (0.5,) * 3, "std": (0.25,) * 3}
+        network = tiny_dinov2(
+            img_size=224, patch_size=56, embed_dim=384, depth=1, num_classes=0, mlp_ratio=0.5
+        )
     monkeypatch.setattr(timm, "create_model", lambda *_, **__: network)
+    monkeypatch.setattr("sealegs.model.second_encoder.download_with_progress", lambda *_: None)
 
 
 @pytest.fixture
@@ -59,6 +68,28 @@ def test_a_file_with_both_kinds_gives_what_its_images_give(model, photos, tmp_pa
     assert from_file.errors == from_images.errors
     clip_alone = Classifier(CLASSES, "keel", model).fit_predict(EmbeddingFile(file))
     assert np.abs(clip_alone.probabilities - from_file.probabilities).max() > 1e-3
+
+
+@pytest.mark.usefixtures("stand_in")
+def test_the_option_and_the_join_are_one_thing(model, photos, tmp_path):
+    joined = Classifier(CLASSES, model=f"{model.name}+dinov2", device="cpu", batch_size=5)
+    expected = with_both(model).fit_predict(Folder(photos)).probabilities
+    np.testing.assert_array_equal(joined.fit_predict(Folder(photos)).probabilities, expected)
+    assert [*Classifier(CLASSES, "zero-shot", joined.model).features] == ["embedding"]
+
+    joined.save(tmp_path / "state")
+    np.testing.assert_array_equal(
+        Classifier.load(tmp_path / "state", device="cpu").predict(Folder(photos)).probabilities, expected
+    )
+    with pytest.raises(SealegsError, match="choose the model that made it"):
+        Classifier.load(tmp_path / "state", model)
+
+
+@pytest.mark.usefixtures("stand_in")
+def test_its_cached_features_serve_every_model(sealegs, model, other_model_folder):
+    for name in (model.name, other_model_folder):
+        sealegs("embed", "photos", "-o", "e.parquet", "--model", f"{name}+dinov2", "--device", "cpu")
+    assert [images for name, _, _, images in Cache().contents() if name == "dinov2"] == [12]
 
 
 @pytest.mark.usefixtures("no_download")

@@ -1,19 +1,21 @@
 """Converted encoders and text embeddings on disk."""
 
+import re
 import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from helpers import CLASSES, noise_image
+from helpers import CLASSES, NAMES, SEALEGS, noise_image
 from test_precision import int8
 
-from sealegs import Cache, Classifier, load_model
+from sealegs import Cache, Classifier, SealegsError, load_model
 from sealegs.cache import get_or_compute
-from sealegs.model import int8_vit
-from sealegs.model.text import TextEncoder
+from sealegs.model import networks
 
 IMAGES = [noise_image(seed) for seed in range(3)]
 
@@ -24,12 +26,33 @@ def probabilities(folder, classes=CLASSES, **keywords):
 
 
 @int8
-def test_a_second_start_converts_nothing_and_encodes_no_class(model_folder, monkeypatch):
-    first, texts, embed = probabilities(model_folder, precision="int8"), [], TextEncoder.embed
-    monkeypatch.setattr(int8_vit, "convert", None)
-    monkeypatch.setattr(TextEncoder, "embed", lambda self, given: texts.extend(given) or embed(self, given))
-    np.testing.assert_array_equal(probabilities(model_folder, precision="int8"), first)
-    assert texts == ["a"]
+@pytest.mark.parametrize("folder", ["model_folder", "siglip_folder"])
+def test_a_second_start_loads_no_weights(request, folder, monkeypatch):
+    first = probabilities(folder := request.getfixturevalue(folder), precision="int8")
+    monkeypatch.setattr(networks, "open_network", None)
+    np.testing.assert_array_equal(probabilities(folder, precision="int8"), first)
+
+
+@int8
+def test_a_second_command_does_not_import_the_libraries_that_load_models(sealegs, siglip_folder, photos):
+    command = ["classify", "photos", "--classes", NAMES, "--precision", "int8", "--device", "cpu"]
+    sealegs(*(command := [*command, "--model", str(siglip_folder)]))
+    noise_image(99).save(photos / "new.png")
+    second = subprocess.run([sys.executable, "-X", "importtime", *SEALEGS[1:], *command], capture_output=True)
+    imported = set(re.findall(r"\| +(\w+)$", second.stderr.decode(), re.M))
+    assert b"new.png" in second.stdout
+    assert "torch" in imported
+    assert not imported & {"open_clip", "timm", "torchvision", "tokenizers", "huggingface_hub"}
+
+
+def test_weights_that_change_in_their_folder_are_noticed(model_folder, other_model_folder, tmp_path):
+    folder = shutil.copytree(model_folder, tmp_path / "model")
+    probabilities(folder)
+    not_yet_loaded = load_model(folder, device="cpu")
+    shutil.copy(other_model_folder / "open_clip_model.safetensors", folder)
+    np.testing.assert_array_equal(probabilities(folder), probabilities(other_model_folder, cache=False))
+    with pytest.raises(SealegsError, match="have changed; run this again"):
+        Classifier(["new", "words"], model=not_yet_loaded)
 
 
 def test_other_classes_and_weights_get_their_own(model_folder, other_model_folder):
@@ -50,9 +73,10 @@ def test_a_model_with_one_word_edited_gets_its_own(model, model_folder, tmp_path
 @pytest.mark.parametrize(
     "damage", [lambda b: b"", lambda b: b[:-9], lambda b: b[:-9] + bytes([b[-9] ^ 64]) + b[-8:]]
 )
-def test_a_damaged_file_is_made_again(model_folder, cache_folder, damage):
+@pytest.mark.parametrize("kind", ["model", "text", "twins"])
+def test_a_damaged_file_is_made_again(model_folder, cache_folder, damage, kind):
     first = probabilities(model_folder)
-    [file] = cache_folder.rglob("*.safetensors")
+    [file] = cache_folder.rglob(f"{kind}-*.safetensors")
     file.write_bytes(damage(whole := file.read_bytes()))
     np.testing.assert_array_equal(probabilities(model_folder), first)
     assert file.read_bytes() == whole

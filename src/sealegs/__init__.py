@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from sealegs.methods.parts.options import Options as Options
     from sealegs.methods.parts.prompt import LearnablePrompt as LearnablePrompt
     from sealegs.model.loading import load_model as load_model
+    from sealegs.model.progress import loading_progress as loading_progress
     from sealegs.outputs.class_folders import write_class_folders as write_class_folders
     from sealegs.outputs.embedding_file import write_embeddings as write_embeddings
     from sealegs.outputs.report import write_report as write_report
@@ -57,6 +58,7 @@ _NAMES_IN = {
     "methods.parts.options": ["EnsembleOptions", "Options"],
     "methods.parts.prompt": ["LearnablePrompt"],
     "model.loading": ["load_model"],
+    "model.progress": ["loading_progress"],
     "outputs.class_folders": ["write_class_folders"],
     "outputs.embedding_file": ["write_embeddings"],
     "outputs.report": ["write_report"],

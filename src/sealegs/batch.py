@@ -2,12 +2,34 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import count, takewhile
+from typing import NamedTuple
 
 import torch
 from PIL.Image import Image
 from torch import Tensor
 
 EMBEDDING = "embedding"
+
+
+def embedding_name(part: int) -> str:
+    """Name the embedding of a join's part, counted from 0. Stored files hold these names."""
+    return f"{EMBEDDING}_{part + 1}" if part else EMBEDDING
+
+
+def side_by_side(parts: Sequence[Tensor]) -> Tensor:
+    """Join the unit vectors of several models into unit vectors, whose cosine is the mean of theirs."""
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts), dim=-1) / len(parts) ** 0.5
+
+
+class Maker(NamedTuple):
+    """An image encoder, as the cache lists it and tells it from others."""
+
+    name: str
+    precision: str
+    weights: str
+    arithmetic: str
+    preprocessing: str
 
 
 @dataclass(frozen=True)
@@ -27,6 +49,7 @@ class Feature:
         least_side: If it is given, `prepare` may get a large JPEG at a reduced size, with no shorter side.
         thread_safe: Whether both functions may run on several threads at once, ahead of the method.
             `prepare` must not then call the image encoder, whose threads wait for it.
+        maker: The encoder under which the cache keeps it. By default, that is the classifier's model.
 
     Example:
         >>> image = model.image
@@ -39,6 +62,7 @@ class Feature:
     width: int | None = None
     least_side: int | None = None
     thread_safe: bool = False
+    maker: Maker | None = None
 
 
 @dataclass(frozen=True)
@@ -62,8 +86,9 @@ class Batch:
 
     @property
     def embeddings(self) -> Tensor:
-        """The B x d image embeddings, of unit length."""
-        return self.tensors[EMBEDDING]
+        """The B x d image embeddings, of unit length. A joined model's parts stand side by side in them."""
+        names = takewhile(self.tensors.__contains__, map(embedding_name, count(1)))
+        return side_by_side([self.tensors[name] for name in (EMBEDDING, *names)])
 
     def __len__(self) -> int:
         return len(next(iter(self.tensors.values()), ()))

@@ -151,8 +151,7 @@ def get_or_compute(
 
     if cache is None:
         return compute()
-    name = hashlib.sha256(ascii(key).encode()).hexdigest()[:32]
-    file = cache.folder / _TENSORS_FOLDER / f"{kind}-{name}.safetensors"
+    file = _file_for(cache, kind, key)
     with suppress(OSError, safetensors.SafetensorError, KeyError, RuntimeError):
         tensors = safetensors.torch.load(file.read_bytes())
         if torch.equal(tensors.pop(_CHECKSUM), torch.tensor(_checksum(tensors))):
@@ -164,6 +163,18 @@ def get_or_compute(
         with write_atomically(file) as opened:
             opened.write(safetensors.torch.save({**tensors, _CHECKSUM: torch.tensor(_checksum(tensors))}))
     return tensors
+
+
+def forget(cache: Cache | None, kind: str, key: object) -> None:
+    """Delete what `get_or_compute` keeps under this key."""
+    if cache:
+        with suppress(OSError):
+            _file_for(cache, kind, key).unlink()
+
+
+def _file_for(cache: Cache, kind: str, key: object) -> Path:
+    name = hashlib.sha256(ascii(key).encode()).hexdigest()[:32]
+    return cache.folder / _TENSORS_FOLDER / f"{kind}-{name}.safetensors"
 
 
 def _checksum(tensors: Mapping[str, "Tensor"]) -> int:

@@ -1,15 +1,16 @@
 """The front door."""
 
 import os
+import threading
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
 import torch
 
+from sealegs.assembly import Assembly, assemble
 from sealegs.batch import Feature
 from sealegs.cache import CacheChoice
 from sealegs.errors import SealegsError, quoted
@@ -18,13 +19,13 @@ from sealegs.inputs.embeddings import Encoded
 from sealegs.inputs.encoder import encode
 from sealegs.inputs.source import Inputs, Source, as_source
 from sealegs.inputs.spool import spooled
-from sealegs.learner import Labeller, Learner, first_twins
+from sealegs.learner import Labeller, Learner
 from sealegs.methods import DEFAULT_METHOD, MethodChoice, find_method, name_of
 from sealegs.methods.parts.method import LearningMethod, Method, copy_of
-from sealegs.model.backbones import DEFAULT_MODEL
+from sealegs.model.backbones import RecordedModel
 from sealegs.model.clip import Model
 from sealegs.model.devices import own_torch_modes
-from sealegs.model.loading import ModelChoice, load_model
+from sealegs.model.loading import ModelChoice, check_keywords, load_model, load_recorded
 from sealegs.result import Result
 from sealegs.rows import Chunk, Progress, rechunk, reporting
 from sealegs.state import Description, read_state, write_state
@@ -48,7 +49,8 @@ class Classifier:
     Args:
         classes: Two or more names, or `ClassSpec`s.
         method: A built-in method's name, "module:Class" or a subclass of `Method`.
-        model: Anything that `load_model` takes or returns.
+        model: Anything that `load_model` takes or returns. By default it is loaded at first use: the one that
+            stored embeddings record, or else the method's own. That is SigLIP2 for keel and zero-shot.
         device: "cpu", "cuda", "cuda:N" or "mps". By default, the best that is present.
         precision: The image encoder's number format: "fp32", "int8", "bf16" or "fp16". By default, the
             quickest that keeps the model's accuracy.
@@ -69,7 +71,7 @@ class Classifier:
         self,
         classes: Iterable[str | ClassSpec],
         method: MethodChoice = DEFAULT_METHOD,
-        model: ModelChoice = DEFAULT_MODEL,
+        model: ModelChoice | None = None,
         *,
         device: str | torch.device | None = None,
         precision: str | None = None,
@@ -78,32 +80,50 @@ class Classifier:
         **options: Any,
     ) -> None:
         self.classes = as_classes(classes)
-        self._method_choice, method_type = method, find_method(method)
+        self._method_choice, self._method_type = method, find_method(method)
         self.method_name = name_of(method)
-        self.options = method_type.options_type.parse(self.method_name, options)
+        self.options = self._method_type.options_type.parse(self.method_name, options)
         if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**63:
             raise SealegsError(f"seed must be a whole number from 0 to 2**63 - 1, not {seed!r}")
         self.seed: int = int(seed)
-        self.model: Model = load_model(model, device=device, precision=precision, cache=cache)
-        columns = first_twins(self.classes, self.model)
-        columns = columns if method_type.keeps_twin_classes else list(dict.fromkeys(columns))
-        wordings = [self.classes[k].wordings for k in columns]
-        with own_torch_modes():
-            self.method: Method[Any] = method_type(self.model, wordings, self.options, self.seed)
-            self._learner: Learner | None = (
-                Learner(self.method) if isinstance(self.method, LearningMethod) else None
-            )
-        self.labeller: Labeller = Labeller(self.classes, self.method_name, self.method, np.array(columns))
+        self._loading: dict[str, Any] = {"device": device, "precision": precision, "cache": cache}
+        self._assembling: threading.Lock = threading.Lock()
+        self._assembly: Assembly | None = None
+        if model is None:
+            check_keywords(**self._loading)
+        else:
+            self._assembly = self._assemble(load_model(model, **self._loading))
 
     def __repr__(self) -> str:
-        return (
-            f"Classifier({len(self.classes)} classes, method={self.method_name!r}, model={self.model.name!r})"
-        )
+        model = self.model.name if self._assembly else None
+        return f"Classifier({len(self.classes)} classes, method={self.method_name!r}, model={model!r})"
+
+    def prepare(self, recorded: RecordedModel | None = None) -> Self:
+        """Load the model now, if none is loaded yet. `recorded` is a source's `recorded_model`."""
+        with self._assembling:
+            if self._assembly is None:
+                model = load_recorded(recorded, self._method_type.default_model, **self._loading)
+                self._assembly = self._assemble(model)
+        return self
+
+    @property
+    def labeller(self) -> Labeller:
+        self.prepare()
+        assert self._assembly
+        return self._assembly.labeller
+
+    @property
+    def method(self) -> Method[Any]:
+        return self.labeller.method
+
+    @property
+    def model(self) -> Model:
+        return self.method.model
 
     @property
     def learns(self) -> bool:
         """Whether the method carries anything from one image to the next."""
-        return self._learner is not None
+        return issubclass(self._method_type, LearningMethod)
 
     @property
     def dropped_updates(self) -> int:
@@ -119,7 +139,7 @@ class Classifier:
         self, images: Inputs, *, progress: Progress | None = None, cluster: "Cluster | None" = None
     ) -> Self:
         """Learn from a finite set, on top of what is already learned. Unreadable images cause a warning."""
-        source = as_source(images)
+        source = self._source(images)
         if self._learner:
             with spooled(self._encode(source, progress, "Encoding", cluster)) as spool:
                 self._learner.fit(spool, self.seed, progress)
@@ -154,10 +174,11 @@ class Classifier:
         self, images: Inputs, *, progress: Progress | None = None, cluster: "Cluster | None" = None
     ) -> Iterator[Result]:
         """Yield the result of `fit_predict` in pieces, so that N x K probabilities are never held at once."""
+        source = self._source(images)
         if self._learner is None:
-            yield from self.iter_predict(images, progress=progress, cluster=cluster)
+            yield from self.iter_predict(source, progress=progress, cluster=cluster)
             return
-        with spooled(self._encode(as_source(images), progress, "Encoding", cluster)) as spool:
+        with spooled(self._encode(source, progress, "Encoding", cluster)) as spool:
             self._learner.fit(spool, self.seed, progress)
             yield from reporting(
                 self._label(spool.in_input_order(), cluster), progress, "Labelling", spool.counts.total
@@ -167,7 +188,7 @@ class Classifier:
         self, images: Inputs, *, flush: bool = False, resume: bool = False, progress: Progress | None = None
     ) -> Iterator[Result]:
         """Yield the result of `step`, a batch at a time. `resume` goes on from an earlier call."""
-        source = as_source(images)
+        source = self._source(images)
         if self._learner is None:
             yield from self.iter_predict(source, progress=progress)
             return
@@ -181,7 +202,7 @@ class Classifier:
         self, images: Inputs, *, progress: Progress | None = None, cluster: "Cluster | None" = None
     ) -> Iterator[Result]:
         """Yield the result of `predict` in pieces."""
-        source = as_source(images)
+        source = self._source(images)
         sizes = (_LIVE_FRAMES, ()) if source.is_live else (_LATER_CHUNKS, _FIRST_CHUNKS)
         if cluster is None:
             yield from self._label(rechunk(self._encode(source, progress, "Labelling"), *sizes))
@@ -196,7 +217,7 @@ class Classifier:
 
         This changes nothing, so any number of threads may call it at once.
         """
-        chunks = list(self._encode(as_source(images), progress, "Encoding"))
+        chunks = list(self._encode(self._source(images), progress, "Encoding"))
         return Encoded(Chunk.join(chunks), self.model, self.features)
 
     def clone(self) -> Self:
@@ -226,12 +247,13 @@ class Classifier:
 
         `notes` is any JSON of your own, which is kept in the file's header.
         """
+        model = self.model
         description = Description(
             method=self.method_name,
             options=self.options.model_dump(mode="json"),
             classes=self.classes,
-            model=self.model.name,
-            model_fingerprint=self.model.fingerprint,
+            model=model.name,
+            model_fingerprint=model.fingerprint,
             seed=self.seed,
             dropped_updates=self.dropped_updates,
             notes=notes or {},
@@ -262,13 +284,10 @@ class Classifier:
         """
         saved, tensors = read_state(Path(path))
         method = saved.method_to_load(path, method)
-        model = load_model(
-            saved.model_to_load(path) if model is None else model,
-            device=device,
-            precision=precision,
-            cache=cache,
-        )
-        model.check_made(f"the state file {path}", saved.model, saved.model_fingerprint)
+        made = saved.recorded_model(path)
+        model = made.name_to_load() if model is None else model
+        model = load_model(model, device=device, precision=precision, cache=cache)
+        model.check_made(made, seconds_too=True)
         classifier = cls(saved.classes, method, model, seed=saved.seed, **saved.options)
         classifier._restore(tensors, saved.dropped_updates)
         return classifier
@@ -294,6 +313,19 @@ class Classifier:
                 raise SealegsError(
                     f"{path} was saved with {name}={own}, not {asked}; it cannot take other options"
                 )
+
+    @property
+    def _learner(self) -> Learner | None:
+        """Before the model is loaded there is none, and nothing has been learned."""
+        return self._assembly.learner if self._assembly else None
+
+    def _assemble(self, model: Model) -> Assembly:
+        return assemble(self.classes, self.method_name, self._method_type, self.options, model, self.seed)
+
+    def _source(self, images: Inputs) -> Source:
+        source = as_source(images)
+        self.prepare(source.recorded_model)
+        return source
 
     @own_torch_modes()
     def _restore(self, state: Mapping[str, torch.Tensor], dropped_updates: int) -> None:

@@ -1,8 +1,7 @@
 """Drives a method. The learner feeds it batches, and the labeller asks it for probabilities."""
 
 import math
-import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,31 +11,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from sealegs.batch import Batch
-from sealegs.errors import SealegsError, quoted
+from sealegs.errors import SealegsError
 from sealegs.inputs.classes import ClassSpec
 from sealegs.inputs.spool import Spool
 from sealegs.methods.parts.method import LearningMethod, Method, copy_of
-from sealegs.model.clip import Model
 from sealegs.model.devices import own_torch_modes
 from sealegs.result import Result
 from sealegs.rows import Chunk, Progress, rechunk, reporting
 
 _METHOD, _QUEUE = "method.", "queue."
-
-
-def first_twins(classes: Sequence[ClassSpec], model: Model) -> list[int]:
-    """For each class, find the first one with the same tokens, which is nearly always itself."""
-    first_with: dict[frozenset[tuple[int, ...]], int] = {}
-    firsts = [
-        first_with.setdefault(frozenset(map(model.text.word_tokens, spec.wordings)), index)
-        for index, spec in enumerate(classes)
-    ]
-    if twins := [quoted(classes[index].label) for index, first in enumerate(firsts) if first != index]:
-        listed = ", ".join(twins[:5]) + (f" and {len(twins) - 5} more" if len(twins) > 5 else "")
-        warnings.warn(
-            f"the model cannot tell {listed} from an earlier class, which wins the tie", stacklevel=3
-        )
-    return firsts
 
 
 @dataclass(frozen=True)

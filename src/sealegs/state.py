@@ -16,7 +16,7 @@ from sealegs.atomic import write_atomically
 from sealegs.errors import SealegsError, brief
 from sealegs.inputs.classes import ClassSpec
 from sealegs.methods import MethodChoice, is_outside, name_of
-from sealegs.model.backbones import UNNAMED_MODEL
+from sealegs.model.backbones import RecordedModel
 
 FORMAT_VERSION = 1
 
@@ -38,6 +38,9 @@ class Description(BaseModel):
     notes: dict[str, Any] = {}
     """These are the caller's own, which the classifier does not read."""
 
+    def recorded_model(self, path: object) -> RecordedModel:
+        return RecordedModel(f"the state file {path}", self.model, self.model_fingerprint)
+
     def method_to_load(self, path: object, given: MethodChoice | None) -> MethodChoice:
         if given is None:
             if is_outside(self.method):
@@ -50,15 +53,6 @@ class Description(BaseModel):
         if name_of(given).partition(":")[2 if is_outside(self.method) else 0] != self.method.split(":")[-1]:
             raise SealegsError(f"{path} was saved with the method {self.method}, not {name_of(given)}")
         return given
-
-    def model_to_load(self, path: object) -> str:
-        if self.model == UNNAMED_MODEL:
-            raise SealegsError(f"{path} was made by a model with no name; give that model")
-        if Path(self.model).is_absolute() and not Path(self.model).is_dir():
-            raise SealegsError(
-                f"{path} was made by the model in {self.model}, which is not there; give that model"
-            )
-        return self.model
 
 
 def write_state(path: Path, description: Description, tensors: Mapping[str, Tensor]) -> None:

@@ -79,7 +79,7 @@ class StreamSource(Source):
         """The median keeps a pause or a busy spell out. Later runs read it from a file."""
         [(name, recipe)] = [(name, each.recipe) for name, each in feature.items()]
         # A chunk is large enough that its time does not depend on which thread finished first.
-        size = max(model.image.crops_at_a_time, 2 * torch.get_num_threads())
+        size = max(model.crops_at_a_time, 2 * torch.get_num_threads())
 
         def timed(chunks: Iterator[Chunk]) -> list[float]:
             times, clock = [], time.perf_counter()
@@ -93,7 +93,7 @@ class StreamSource(Source):
         with suppress(OSError, ValueError):
             known = json.loads((self._folder / _TIMES_FILE).read_text())
         key = ascii(
-            (model.cache_key, device_name(model.image.device), recipe, part.name, str(part.corruption))
+            (model.maker.weights, device_name(model.image_device), recipe, part.name, str(part.corruption))
         )
         if key not in known:
             times = times or timed(self._encode(model, feature, part, files[:size], cached=False))

@@ -14,7 +14,7 @@ from sealegs.bench.streams import CONTINUAL, Stream, check_kind, continual_strea
 from sealegs.errors import SealegsError, quoted
 from sealegs.inputs.embeddings import EmbeddingFile
 from sealegs.methods import find_method
-from sealegs.model.backbones import BACKBONES, DEFAULT_MODEL
+from sealegs.model.backbones import BACKBONES, PAPER_MODELS, SECOND_ENCODERS, names_in
 
 
 def contenders_from(methods: Sequence[str], settings: Mapping[str, str]) -> list[Contender]:
@@ -44,7 +44,7 @@ class Grid:
     calls: Sequence[str] = ("step",)
     corruptions: Sequence[Corruption] = ()
     model: str | None = None
-    """None is the backbone that made an embedding file, or else the default."""
+    """None is the backbone that made an embedding file, or else the paper's first."""
     limit: int | None = None
     orders: Path | None = None
 
@@ -96,6 +96,8 @@ class Grid:
     def _model_for(self, labelled: LabelledSet) -> str:
         if self.model is not None:
             return self.model
-        # Only the two short names are taken, since a file must not choose what is downloaded.
+        # Only short names are taken, since a file must not choose what is downloaded.
         made_by = labelled.content.model_name if isinstance(labelled.content, EmbeddingFile) else None
-        return made_by if made_by is not None and made_by in BACKBONES else DEFAULT_MODEL
+        return (
+            made_by if made_by and {*names_in(made_by)} <= {*BACKBONES, *SECOND_ENCODERS} else PAPER_MODELS[0]
+        )

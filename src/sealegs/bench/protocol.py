@@ -38,7 +38,7 @@ def describe(stream: Stream, classifier: Classifier, call: str) -> Protocol:
         batch=method.batch_size if isinstance(method, LearningMethod) else None,
         model=classifier.model.name,
         weights=classifier.model.fingerprint,
-        device=device_name(classifier.model.image.device),
+        device=device_name(classifier.model.image_device),
     )
 
 

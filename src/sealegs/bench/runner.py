@@ -99,7 +99,7 @@ class Runner:
             results = classifier.iter_step(source, flush=True, resume=resume, progress=self.progress)
         else:
             results = classifier.iter_fit_predict(source, progress=self.progress)
-        memory, clock = PeakMemory(classifier.model.image.device), time.perf_counter()
+        memory, clock = PeakMemory(classifier.model.image_device), time.perf_counter()
 
         def note_cost() -> None:
             so_far.method_seconds += time.perf_counter() - clock

@@ -12,7 +12,7 @@ from sealegs.cli.flags import flag
 from sealegs.cli.terminal import say, show_progress
 from sealegs.errors import SealegsError, quoted
 from sealegs.methods import DEFAULT_METHOD
-from sealegs.model.backbones import BACKBONES
+from sealegs.model.backbones import PAPER_MODELS
 
 if TYPE_CHECKING:
     from sealegs.bench.records import Protocol
@@ -33,6 +33,9 @@ Data = Annotated[
 ]
 Output = Annotated[Path, flag("FOLDER", "Holds the tables, the runs and the encodings.", "--output", "-o")]
 Seed = Annotated[int, flag("N", "Sets orders, subsets, views and corruptions.", min=0)]
+Model = Annotated[
+    str | None, flag("NAME", flags.MODEL_HELP, "--model", show_default=f"a file's own, or {PAPER_MODELS[0]}")
+]
 Limit = Annotated[int | None, flag("N", "A random subset of each set.", min=1)]
 Methods = Annotated[list[str] | None, flag("NAMES", "Names or module:Class, between commas.", "--method")]
 
@@ -68,7 +71,7 @@ def run(
     ] = None,
     orders: Annotated[Path | None, flag("FOLDER", "Take each stream's rows from FOLDER/SET.json.")] = None,
     limit: Limit = None,
-    model: flags.Model = None,
+    model: Model = None,
     output: Output = _DEFAULT_FOLDER,
     seed: Seed = 0,
     device: flags.Device = "auto",
@@ -104,7 +107,7 @@ def table1(
     view_limit: Annotated[
         int | None, flag("N", "A subset for the methods that take 64 views.", min=1)
     ] = None,
-    model: flags.Model = None,
+    model: Model = None,
     output: Output = _DEFAULT_FOLDER,
     seed: Seed = 0,
     device: flags.Device = "auto",
@@ -115,7 +118,7 @@ def table1(
 
     folders, limits = DataFolders(data or ()), Subsets(limit, pixel_limit, view_limit)
     with _running(output, seed, device) as runner:
-        tables, entries = run_table1(runner, folders, flags.model_or_default(model), limits)
+        tables, entries = run_table1(runner, folders, PAPER_MODELS[0] if model is None else model, limits)
     _report(output / "table1", tables, entries)
 
 
@@ -130,7 +133,8 @@ def figure(
     data: Data = None,
     limit: Limit = None,
     models: Annotated[
-        list[str] | None, flag("NAME", "Repeat it for more.", "--model", show_default=" and ".join(BACKBONES))
+        list[str] | None,
+        flag("NAME", "Repeat it for more.", "--model", show_default=" and ".join(PAPER_MODELS)),
     ] = None,
     output: Output = _DEFAULT_FOLDER,
     seed: Seed = 0,
@@ -144,7 +148,9 @@ def figure(
     if (ablation := ABLATIONS.get(name := name.lower())) is None:
         raise SealegsError(f"unknown figure {quoted(name)}; choose from {', '.join(ABLATIONS)}")
     figure_type()  # A missing extra is reported now, not after the runs.
-    found = {model: find_scenarios(ablation, DataFolders(data or ()), model) for model in models or BACKBONES}
+    found = {
+        model: find_scenarios(ablation, DataFolders(data or ()), model) for model in models or PAPER_MODELS
+    }
     with _running(output, seed, device) as runner:
         panels = [run_panel(ablation, runner, sets, model, limit) for model, sets in found.items()]
     stem = output / f"figure{name}"
@@ -161,7 +167,7 @@ def rates(
     ] = None,
     data: Data = None,
     methods: Methods = None,
-    model: flags.Model = None,
+    model: Model = None,
     output: Output = _DEFAULT_FOLDER,
     seed: Seed = 0,
     device: flags.Device = "auto",
@@ -170,7 +176,7 @@ def rates(
     from sealegs.bench.finding import DataFolders
     from sealegs.bench.paper.rates import METHODS, SETS, search_rates
 
-    folders, chosen = DataFolders(data or ()), flags.model_or_default(model)
+    folders, chosen = DataFolders(data or ()), PAPER_MODELS[0] if model is None else model
     with _running(output, seed, device) as runner:
         table, entries = search_rates(runner, folders, chosen, _distinct(methods) or METHODS, sets or SETS)
     _report(output / "rates", [table], entries)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from sealegs.cli import flags
 from sealegs.cli.flags import flag
-from sealegs.cli.terminal import say, say_files, say_headline, show_progress, show_status
+from sealegs.cli.terminal import say, say_files, say_headline, show_loading, show_progress, show_status
 from sealegs.errors import SealegsError, count
 
 
@@ -87,12 +87,13 @@ def classify(
         link=bool(link_into),
         inputs=[truth, classes_file, load_state],
     )
-    with show_status("Loading the model and encoding the classes"):
+    with show_loading():
         if load_state:
             classifier = Classifier.load(load_state, model, method=method, **loading)
             classifier.check_settings(load_state, specs, seed, options)
         else:
             classifier = flags.new_classifier(specs, method, options, model, seed, loading)
+            classifier.prepare(source.recorded_model)
     with show_status("Finding the images that have true labels"):
         true_labels = read_truth(truth, source, classifier.classes) if truth else None
     tally, dropped_before = Tally(), classifier.dropped_updates

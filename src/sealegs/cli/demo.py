@@ -5,7 +5,7 @@ from typing import Annotated
 
 from sealegs.cli import flags
 from sealegs.cli.flags import flag
-from sealegs.cli.terminal import show_progress, show_status
+from sealegs.cli.terminal import show_loading, show_progress
 
 
 def demo(
@@ -20,11 +20,10 @@ def demo(
     from sealegs.outputs.destinations import check_file
 
     check_file(report, [".html"])
-    with show_status("Loading the model (the first run downloads it)"):
-        adapted = Classifier(CLASSES, model=flags.model_or_default(model), device=device, precision=precision)
+    with show_loading():
+        adapted = Classifier(CLASSES, model=model, device=device, precision=precision).prepare()
     contenders = {
-        "zero-shot, one prompt": Classifier(CLASSES, "zero-shot", adapted.model, templates=1),
-        "zero-shot, 10 templates": Classifier(CLASSES, "zero-shot", adapted.model, templates=10),
+        "zero-shot": Classifier(CLASSES, "zero-shot", adapted.model),
         f"adapted by {adapted.method_name}": adapted,
     }
     images, truth = load_sample()

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from sealegs.cli import flags
 from sealegs.cli.flags import flag
-from sealegs.cli.terminal import say_files, say_headline, show_progress, show_status
+from sealegs.cli.terminal import say_files, say_headline, show_loading, show_progress, show_status
 
 
 def embed(
@@ -29,6 +29,8 @@ def embed(
 
     from sealegs import load_model, open_source, write_embeddings
     from sealegs.atomic import remove_drafts
+    from sealegs.model.backbones import DEFAULT_MODEL
+    from sealegs.model.loading import load_recorded
     from sealegs.outputs.destinations import check_embedding_file
 
     with show_status("Listing the images"):
@@ -36,8 +38,11 @@ def embed(
     check_embedding_file(output, source)
     remove_drafts(output)
     started = time.monotonic()
-    with show_status("Loading the model"):
-        loaded = load_model(flags.model_or_default(model), **loading)
+    with show_loading():
+        if model is None:
+            loaded = load_recorded(source.recorded_model, DEFAULT_MODEL, **loading)
+        else:
+            loaded = load_model(model, **loading)
     with flags.cluster_for(on_ray) as cluster, show_progress() as progress:
         files = write_embeddings(
             source, output, loaded, second_encoder=second_encoder, progress=progress, cluster=cluster

@@ -15,7 +15,7 @@ from sealegs.extras import require_extra
 from sealegs.inputs.class_files import read_classes
 from sealegs.inputs.classes import ClassSpec, as_classes, split_names
 from sealegs.methods import DEFAULT_METHOD, find_method, method_names
-from sealegs.model.backbones import BACKBONES, DEFAULT_MODEL, PRECISIONS
+from sealegs.model.backbones import BACKBONES, DEFAULT_MODEL, PAPER_MODELS, PRECISIONS
 
 if TYPE_CHECKING:
     from sealegs import Classifier
@@ -48,13 +48,17 @@ Settings = Annotated[
 Seed = Annotated[
     int | None, flag("N", "For the order of learning, and all else that is drawn.", show_default="0")
 ]
+MODEL_HELP = (
+    f"{', '.join(BACKBONES)}, best, an open_clip `ARCHITECTURE:WEIGHTS`, `hf-hub:ORG/NAME` or a folder. "
+    "Join several by +."
+)
 Model = Annotated[
     str | None,
     flag(
         "NAME",
-        f"{', '.join(BACKBONES)}, an open_clip `ARCHITECTURE:WEIGHTS`, `hf-hub:ORG/NAME` or a folder.",
+        MODEL_HELP,
         "--model",
-        show_default=DEFAULT_MODEL,
+        show_default=f"a file's own, or {DEFAULT_MODEL}, or {PAPER_MODELS[0]} for a paper's method",
     ),
 ]
 Device = Annotated[str, flag("NAME", "auto, cpu, cuda, cuda:N or mps.", "--device")]
@@ -154,10 +158,6 @@ def model_keywords(
     return {"device": own_device, "precision": precision, "cache": cache or not no_cache}
 
 
-def model_or_default(model: str | None) -> str:
-    return DEFAULT_MODEL if model is None else model
-
-
 def new_classifier(
     classes: tuple[ClassSpec, ...] | None,
     method: str | None,
@@ -171,7 +171,7 @@ def new_classifier(
     method = DEFAULT_METHOD if method is None else method
     # Without this check, `--set seed=1` would reach Classifier as one of its own keywords.
     find_method(method).options_type.parse(method, options)
-    return Classifier(classes or (), method, model_or_default(model), seed=seed or 0, **loading, **options)
+    return Classifier(classes or (), method, model, seed=seed or 0, **loading, **options)
 
 
 def parse_classes(

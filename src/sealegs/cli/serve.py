@@ -10,7 +10,7 @@ import typer
 from sealegs import server
 from sealegs.cli import flags
 from sealegs.cli.flags import flag
-from sealegs.cli.terminal import say, show_status
+from sealegs.cli.terminal import say, show_loading
 from sealegs.server.limits import Limits
 
 _limit = partial(typer.Option, metavar="N", rich_help_panel="Limits")
@@ -47,8 +47,12 @@ def serve(
     specs, options = flags.parse_classes(classes, classes_file, background), flags.parse_settings(settings)
     limits = Limits(max_body_mb, max_megapixels, max_images, max_streams, max_queue)
     loading = flags.model_keywords(device, precision, cache, no_cache)
-    with show_status("Loading the model"):
+
+    from sealegs.server.state_folder import recorded_model_in
+
+    with show_loading():
         classifier = flags.new_classifier(specs, method, options, model, seed, loading)
+        classifier.prepare(recorded_model_in(state_dir))
     # The command silences other libraries' errors, but a service must log its own.
     logging.disable(logging.WARNING)
     server.serve(

@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 import rich.progress
@@ -49,19 +49,34 @@ def say_files(files: "FileCounts", source: "Source", cluster: "Cluster | None") 
 
 @contextmanager
 def show_progress(*, bar: bool = True) -> Iterator["Progress"]:
-    """Show a bar on a terminal, and in a log a line now and then."""
+    """Show a bar on a terminal, and in a log a line now and then. A model's loading shows there too."""
+    from sealegs import loading_progress
+
     console = Console(stderr=True)
-    if not (bar and console.is_interactive):
-        yield _log_lines()
-        return
-    columns = (*rich.progress.Progress.get_default_columns(), rich.progress.MofNCompleteColumn())
+    display = _bars(console) if bar and console.is_interactive else nullcontext(_log_lines())
+    with display as report, loading_progress(report):
+        yield report
+
+
+@contextmanager
+def show_loading() -> Iterator[None]:
+    with show_progress() as report:
+        report("Loading the model", 0, None)
+        yield
+
+
+@contextmanager
+def _bars(console: Console) -> Iterator["Progress"]:
+    counts = rich.progress.TextColumn("{task.fields[counts]}", markup=False)
+    _, *usual = rich.progress.Progress.get_default_columns()
+    columns = (rich.progress.TextColumn("{task.description}", markup=False), *usual, counts)
     with rich.progress.Progress(*columns, console=console, transient=True, redirect_stdout=False) as display:
         tasks: dict[str, rich.progress.TaskID] = {}
 
         def report(stage: str, done: int, total: int | None) -> None:
             if stage not in tasks:
-                tasks[stage] = display.add_task(stage, total=total)
-            display.update(tasks[stage], completed=done)
+                tasks[stage] = display.add_task(stage, total=total, counts="")
+            display.update(tasks[stage], completed=done, counts=_counts(done, total))
 
         yield report
 
@@ -80,6 +95,10 @@ def _log_lines() -> "Progress":
         nonlocal last
         if time.monotonic() - last >= _SECONDS_BETWEEN_LOG_LINES:
             last = time.monotonic()
-            say(f"{stage}: {done:,}" + (f" of {total:,}" if total else ""))
+            say(f"{stage}: {_counts(done, total)}")
 
     return report
+
+
+def _counts(done: int, total: int | None) -> str:
+    return f"{done:,} of {total:,}" if total else f"{done:,}" if done else ""

@@ -21,7 +21,6 @@ from sealegs.extras import require_extra
 from sealegs.inputs.encoder import encode
 from sealegs.inputs.source import Source
 from sealegs.model.clip import Model
-from sealegs.model.second_encoder import features_with
 from sealegs.result import Result
 from sealegs.rows import Chunk
 
@@ -76,11 +75,14 @@ class Cluster:
     """This counts the files that the last source passed over, which only its readers may know."""
 
     def embed(self, source: Source, model: Model, second_encoder: str | None) -> Iterator[Chunk]:
-        return self._encode(source, model, partial(features_with, second_encoder))
+        return self._encode(source, model, partial(Model.features_with, second=second_encoder))
 
     def encode_for(self, classifier: Classifier, source: Source) -> Iterator[Chunk]:
         check_shardable(classifier)
         features = partial(features_of, classifier.method_name, dict(classifier.options), classifier.seed)
+        # Asking a method for its features builds it, for which each worker would load the text tower.
+        if classifier.features == classifier.model.features_with():
+            return self.embed(source, classifier.model, None)
         return self._encode(source, classifier.model, features)
 
     def label(self, classifier: Classifier, chunks: Iterable[Chunk]) -> Iterator[Result]:

@@ -21,6 +21,7 @@ from sealegs.errors import SealegsError
 from sealegs.inputs.encoder import encode
 from sealegs.inputs.source import Images, Item, Source
 from sealegs.methods import find_method
+from sealegs.model.backbones import RecordedModel
 from sealegs.model.clip import Model
 from sealegs.model.loading import load_model
 from sealegs.result import Result
@@ -99,7 +100,7 @@ class Setup:
         # What Ray calls a GPU may be Apple's, or a card beside a build of torch that has no CUDA.
         device = "cpu" if self.device == "auto" and not torch.cuda.is_available() else self.device
         model = load_model(self.model, device=device, precision=self.precision, cache=self.cache)
-        model.check_made("this run", self.model, self.fingerprint)
+        model.check_made(RecordedModel("this run", self.model, self.fingerprint))
         return model
 
 

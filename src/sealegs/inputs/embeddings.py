@@ -16,6 +16,7 @@ from sealegs.batch import EMBEDDING, Batch, Feature
 from sealegs.errors import SealegsError, brief
 from sealegs.inputs.parquet import open_parquet
 from sealegs.inputs.source import Item, Source
+from sealegs.model.backbones import BACKBONES, SECOND_ENCODERS, RecordedModel
 from sealegs.model.clip import Model
 from sealegs.rows import Chunk, Row
 
@@ -33,6 +34,7 @@ class Embeddings(Source):
     Args:
         array: N x d numbers from the classifier's own model, of unit length or not.
         **others: A second encoder's features of the same images, under its name: `dinov2=features`.
+            For a joined model, `array` is its first part's, and `embedding_2` its second's.
 
     Raises:
         SealegsError: An array is not N x d numbers. A d that is not the model's is refused when it is used.
@@ -72,7 +74,7 @@ class EmbeddingFile(Source):
 
     Args:
         path: A file with `path` and `embedding` columns. An `error` column is read too, and so is one
-            that is named after a second encoder.
+            that is named after a second encoder or a join's further part.
 
     Raises:
         SealegsError: The file is damaged, empty or lacks a column. One from another model is refused when
@@ -97,6 +99,9 @@ class EmbeddingFile(Source):
         if (version := self._metadata.get(VERSION_KEY, FORMAT_VERSION)) != FORMAT_VERSION:
             raise SealegsError(f"{self.path} has embedding format {version!r}; upgrade sealegs to read it")
         self.model_name = self._metadata.get(MODEL_KEY)
+        if self.model_name is not None:
+            fingerprint = self._metadata.get(FINGERPRINT_KEY)
+            self.recorded_model = RecordedModel(str(self.path), self.model_name, fingerprint)
         self._texts = ["path", *(["error"] if "error" in schema.names else [])]
         for name in (*self._texts, EMBEDDING):
             if (count := schema.names.count(name)) != 1:
@@ -114,9 +119,9 @@ class EmbeddingFile(Source):
                 yield with_no_image(place, path)
 
     def stored_chunks(self, model: Model, features: Mapping[str, Feature]) -> Iterator[Chunk]:
+        if self.recorded_model:
+            model.check_made(self.recorded_model)
         widths = _stored_widths(features, self.features)
-        if self.model_name is not None:
-            model.check_made(str(self.path), self.model_name, self._metadata.get(FINGERPRINT_KEY))
         with open_parquet(self.path) as file:
             for records in file.iter_batches(_ROWS_AT_A_TIME, columns=[*self._texts, *widths]):
                 vectors = {
@@ -137,7 +142,10 @@ class Encoded(Source):
     has_images = False
 
     def __init__(self, chunk: Chunk, model: Model, features: Mapping[str, Feature]) -> None:
-        self._chunk, self._made_by = chunk, (model.name, model.fingerprint)
+        self._chunk = chunk
+        self.recorded_model: RecordedModel = RecordedModel(
+            "the encoding of these images", model.name, model.fingerprint
+        )
         self._recipes = {name: feature.recipe for name, feature in features.items()}
         self.size = len(chunk)
 
@@ -145,7 +153,7 @@ class Encoded(Source):
         return (with_no_image(place, row.path) for place, row in enumerate(self._chunk.rows))
 
     def stored_chunks(self, model: Model, features: Mapping[str, Feature]) -> Iterator[Chunk]:
-        model.check_made("the encoding of these images", *self._made_by)
+        model.check_made(self.recorded_model)
         if missing := [name for name, f in features.items() if self._recipes.get(name, "") != f.recipe]:
             raise SealegsError(f"these images were encoded without the {missing[0]} that this method needs")
         tensors = self._chunk.batch.tensors
@@ -178,19 +186,31 @@ def _stored_widths(features: Mapping[str, Feature], stored: Collection[str]) -> 
             f"this method needs the images themselves (for {', '.join(pixels)}), not embeddings"
         )
     if missing := min(widths.keys() - set(stored), default=None):
+        flag = f"--second-encoder {missing}" if missing in SECOND_ENCODERS else "and the same --model"
         raise SealegsError(
-            f"these embeddings have no {missing} features; give the images, or store both kinds with "
-            f"sealegs embed --second-encoder {missing}"
+            f"these embeddings have no {missing} features; give the images, or store every kind with "
+            f"sealegs embed {flag}"
         )
     return widths
 
 
 def _check_width(name: str, found: int, width: int, model: Model) -> None:
-    if found != width:
-        what, maker = ("embeddings", model.name) if name == EMBEDDING else (f"{name} features", name)
+    if found == width:
+        return
+    if name != EMBEDDING:
         raise SealegsError(
-            f"the {what} come from another model: they have {found} dimensions, and {maker!r} makes {width}"
+            f"the {name} features come from another model: they have {found} dimensions, and {name!r} "
+            f"makes {width}"
         )
+    likely = "".join(
+        f', such as model="{short_name}" or --model {short_name}'
+        for short_name, backbone in BACKBONES.items()
+        if backbone.dimensions == found
+    )
+    raise SealegsError(
+        f"the embeddings come from another model: they have {found} dimensions, and "
+        f"{model.parts[0].name!r} makes {width}; name the model that made them{likely}"
+    )
 
 
 def _chunk(

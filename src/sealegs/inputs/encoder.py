@@ -71,11 +71,11 @@ class _Encoder:
     """
 
     def __init__(self, model: Model, features: Mapping[str, Feature], store: FeatureStore | None) -> None:
-        self._features, self._store, self._device = features, store, model.image.device
+        self._features, self._store, self._device = features, store, model.image_device
         self._cores, on_cpu = workers.cores(), self._device.type == "cpu"
         self._decoders: Executor = _AtOnce()
         self._encoders: Executor = _AtOnce()
-        self._batch_size = max(model.image.crops_at_a_time, self._cores if on_cpu else 1)
+        self._batch_size = max(model.crops_at_a_time, self._cores if on_cpu else 1)
         self.batches_ahead = 0
         if all(feature.thread_safe for feature in features.values()):
             threads = {"cpu": self._cores, "cuda": _CUDA_THREADS}.get(self._device.type, 1)
@@ -83,7 +83,7 @@ class _Encoder:
                 workers.pool("decode", self._cores),
                 workers.pool("encode", threads),
             )
-            self._batch_size = 1 if on_cpu else model.image.crops_at_a_time
+            self._batch_size = 1 if on_cpu else model.crops_at_a_time
             self.batches_ahead = 2 * threads
         self._decoding: deque[Future[Any]] = deque()
         self._sent: deque[tuple[list[_Entry], Future[None] | None]] = deque()

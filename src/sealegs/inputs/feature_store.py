@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 
 from sealegs.batch import Feature
 from sealegs.cache import Cache, UnwritableCacheError
+from sealegs.model.backbones import SECOND_ENCODERS
 from sealegs.model.clip import Model
+from sealegs.model.preprocessing import CENTRE_CROP, WHOLE_PICTURE
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 
@@ -151,9 +153,10 @@ class FeatureStore:
         self._database = database = self._cache.connect()
         self._inode = self._current_inode()
         self._kinds = {_VERSION: {}, _UNCHECKED_VERSION: {}}
-        model_name = self._model.name.encode(errors="replace").decode()
         for name, feature in self._features.items():
-            kind = (self._settings(name, _VERSION), model_name, self._model.precision, feature.recipe)
+            maker = feature.maker or self._model.maker
+            model_name = maker.name.encode(errors="replace").decode()
+            kind = (self._settings(name, _VERSION), model_name, maker.precision, feature.recipe)
             with database:
                 database.execute("INSERT OR IGNORE INTO kinds VALUES (NULL, ?, ?, ?, ?)", kind)
             for version, kinds in self._kinds.items():
@@ -175,9 +178,15 @@ class FeatureStore:
             return None
 
     def _settings(self, name: str, version: int) -> str:
-        model, feature = self._model, self._features[name]
-        pixels = (model.image.settings, feature.least_side, version)
-        return repr((model.cache_key, model.image.arithmetic, feature.recipe, *pixels))
+        feature = self._features[name]
+        maker, recipe = feature.maker or self._model.maker, feature.recipe
+        if version == _UNCHECKED_VERSION:
+            # Version 1 kept a second encoder's features under the model, and had one name for every view.
+            maker = self._model.maker if name in SECOND_ENCODERS else maker
+            recipe = CENTRE_CROP if recipe == WHOLE_PICTURE else recipe
+        return repr(
+            (maker.weights, maker.arithmetic, recipe, maker.preprocessing, feature.least_side, version)
+        )
 
 
 def _sealed(key: bytes, content: bytes) -> bytes:

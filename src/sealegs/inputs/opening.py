@@ -77,6 +77,7 @@ class _Joined(Source):
         self.containers = [path for source in sources for path in source.containers]
         self.has_files = all(source.has_files for source in sources)
         self.has_images = all(source.has_images for source in sources)
+        self.recorded_model = next(filter(None, (source.recorded_model for source in sources)), None)
         if not self.has_images and (others := [source for source in sources if source.has_images]):
             causes = (source.cause for source in others if isinstance(source, _Unopened))
             raise SealegsError(next(causes, "give either images or embedding files, not both"))

@@ -24,6 +24,7 @@ from sealegs.batch import Feature
 from sealegs.cache import CacheChoice
 from sealegs.errors import SealegsError, UnreadableImageError, brief, count, quoted
 from sealegs.inputs.decoding import Content, read_image_file
+from sealegs.model.backbones import RecordedModel
 from sealegs.model.clip import Model
 from sealegs.rows import Chunk
 
@@ -160,6 +161,8 @@ class Source(ABC):
     """Whether each image is a file of its own, which can be linked to."""
     has_images = True
     """If this is false, `stored_chunks` gives the features, and the items have only their paths."""
+    recorded_model: RecordedModel | None = None
+    """The model that made its stored features, if it knows. A classifier that was given none takes this."""
     is_live = False
     """Whether the next image may not exist yet, so that those before it should not wait for it."""
 

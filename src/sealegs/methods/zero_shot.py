@@ -7,6 +7,7 @@ from sealegs.batch import Batch, Feature
 from sealegs.methods.parts.method import Method
 from sealegs.methods.parts.options import EnsembleOptions
 from sealegs.methods.parts.views import MOST_VIEWS, all_views, crop_features
+from sealegs.model.backbones import DEFAULT_MODEL
 
 
 class ZeroShotOptions(EnsembleOptions):
@@ -26,6 +27,7 @@ class ZeroShot(Method[ZeroShotOptions]):
     """
 
     options_type = ZeroShotOptions
+    default_model = DEFAULT_MODEL
 
     def features(self) -> Mapping[str, Feature]:
         return {**super().features(), **crop_features(self.model, self.options.views, self.seed)}

@@ -1,117 +1,141 @@
-"""A loaded, frozen CLIP model."""
+"""A frozen model that matches images to text, or several that are joined into one."""
 
 import copy
-import hashlib
+from collections.abc import Sequence
 from typing import Any
 
 import torch
-from open_clip.layers import QuickGELU
 from torch import Tensor
 
-from sealegs.batch import EMBEDDING, Feature
+from sealegs.batch import Feature, Maker, embedding_name
 from sealegs.cache import Cache
 from sealegs.errors import SealegsError
-from sealegs.model.backbones import BACKBONES
-from sealegs.model.image import ImageEncoder, choose_precision
+from sealegs.model.backbones import BACKBONES, JOIN, SECOND_ENCODERS, RecordedModel, names_in, short_name_of
+from sealegs.model.devices import device_of_methods
+from sealegs.model.image import ImageEncoder, ImageTower
+from sealegs.model.second_encoder import feature_of, second_encoder
 from sealegs.model.text import TextEncoder
+from sealegs.model.weights import Weights
 
-_SAMPLES_PER_TENSOR = 256
-# A JPEG's own reduction is a rough one, so the last of the way is left to the model's resampling.
-_LEAST_DECODED_SCALE = 1.5
+
+class Clip:
+    """The image encoder and the text encoder of one set of weights."""
+
+    def __init__(self, weights: Weights, device: torch.device, precision: str, cache: Cache | None) -> None:
+        self.weights, self.name, summary = weights, weights.name, weights.summary
+        self.short_name = short_name_of(summary.fingerprint)
+        self.dimensions = len(summary.text_probe)
+        tower = ImageTower(
+            self.name,
+            lambda: weights.loaded().network,
+            summary.cache_key,
+            summary.preprocessing,
+            self.dimensions,
+            summary.image_parameters,
+            summary.int8_settings,
+            self.short_name and BACKBONES[self.short_name].cpu_precision,
+        )
+        self.image = ImageEncoder(tower, precision, device, cache)
+        self.text = TextEncoder(weights, device_of_methods(device))
 
 
 class Model:
-    """Both encoders of one model. Nothing changes it, so any number of classifiers can share it."""
+    """Nothing changes a model, so any number of classifiers can share it.
+
+    A join's embeddings are its parts' side by side, and its logits are the mean of theirs. `seconds` names
+    encoders that know no words, whose features only some methods use.
+    """
 
     def __init__(
-        self,
-        name: str,
-        network: Any,
-        tokenizer: Any,
-        device: torch.device,
-        precision: str,
-        cache: Cache | None,
+        self, parts: Sequence[Clip], seconds: Sequence[str], precision: str, cache: Cache | None
     ) -> None:
-        if not hasattr(network, "visual") or not hasattr(network, "logit_scale"):
-            raise SealegsError(f"the model {name!r} does not match images to text")
-        self.name = name
-        self.network = network.eval().requires_grad_(False)
-        self.device: torch.device = network.logit_scale.device
-        """The methods run here. `image.device` differs from it on a Mac."""
-        self.logit_scale = float(network.logit_scale.exp())
-        self.fingerprint = _fingerprint(network)
-        self.precision_asked = precision
-        self.precision = choose_precision(precision, network.visual, device, self.fingerprint)
-        self.cache_key = f"{self.fingerprint}-{_checksum(network)}"
-        self.cache = cache
-        self.text = TextEncoder(name, network, tokenizer, cache, self.cache_key)
-        self.dimensions = self.text.dimensions
-        self.image = ImageEncoder(network, self.precision, device, cache, self.cache_key)
-        embedding = Feature(
-            self.image.crop,
-            self.image.embed,
-            "the centre crop",
-            self.dimensions,
-            self.least_side(max(self.image.size)),
-            thread_safe=True,
-        )
-        self.embedding_features = {EMBEDDING: embedding}
+        self.parts, self.seconds, self.precision_asked, self.cache = parts, seconds, precision, cache
+        self.image_device = parts[0].image.device
+        self.device = device_of_methods(self.image_device)
+        """The methods run here. `image_device` differs from it on a Mac."""
+        self.name = JOIN.join([*(part.name for part in parts), *seconds])
+        self.fingerprint = JOIN.join([*(part.weights.summary.fingerprint for part in parts), *seconds])
+        self.dimensions = sum(part.dimensions for part in parts)
+        self.crops_at_a_time = min(part.image.crops_at_a_time for part in parts)
+        self.maker = Maker(*map(JOIN.join, zip(*(part.image.maker for part in parts), strict=True)))
+        self.embedding_features = {embedding_name(k): part.image.feature() for k, part in enumerate(parts)}
+        self._second_encoders: dict[str, ImageEncoder] = {}
+        encoders = [*(part.image for part in parts), *map(self._second_encoder, seconds)]
+        self.precision = JOIN.join(dict.fromkeys(encoder.precision for encoder in encoders))
+        scales = [part.weights.summary.logit_scale for part in parts]
+        self.logit_scale = sum(scales) / len(scales)
+        self._scales = torch.cat(
+            [torch.full([part.dimensions], scale) for part, scale in zip(parts, scales, strict=True)]
+        ).to(self.device)
+
+    def __repr__(self) -> str:
+        return f"Model({self.name!r}, device={str(self.image_device)!r}, precision={self.precision!r})"
 
     @property
     def description(self) -> str:
-        return f"{self.name} on {self.image.device} in {self.precision}"
+        return f"{self.name} on {self.image_device} in {self.precision}"
+
+    @property
+    def image(self) -> ImageEncoder:
+        return self._only_part("encodes views of its own").image
+
+    @property
+    def text(self) -> TextEncoder:
+        return self._only_part("learns a prompt").text
+
+    @property
+    def network(self) -> Any:
+        """open_clip's own module, which is loaded now if it was not yet."""
+        return self._only_part("runs the network itself").weights.loaded().network
+
+    def features_with(self, second: str | None = None) -> dict[str, Feature]:
+        """Give the features of all its encoders, and of one more second encoder if that is named."""
+        names = [*self.seconds, *([] if second is None else [second])]
+        return {**self.embedding_features, **{name: feature_of(self._second_encoder(name)) for name in names}}
 
     def with_cache(self, cache: Cache | None) -> "Model":
         """Give a model that shares these encoders, and keeps its embeddings in another cache."""
         if repr(cache) == repr(self.cache):
             return self
         twin = copy.copy(self)
-        twin.cache, twin.text = cache, copy.copy(self.text)
-        twin.text.cache = cache
+        twin.cache = cache
         return twin
-
-    def least_side(self, crop_side: int) -> int | None:
-        """Say how small a JPEG may be decoded. Asking for fp32 asks for open_clip's own pixels too."""
-        return None if self.precision_asked == "fp32" else round(_LEAST_DECODED_SCALE * crop_side)
-
-    def __repr__(self) -> str:
-        return f"Model({self.name!r}, device={str(self.image.device)!r}, precision={self.precision!r})"
 
     def probabilities(self, image_embeddings: Tensor, class_embeddings: Tensor) -> Tensor:
         return self.logits(image_embeddings, class_embeddings).softmax(dim=1)
 
     def logits(self, image_embeddings: Tensor, class_embeddings: Tensor) -> Tensor:
-        return self.logit_scale * image_embeddings @ class_embeddings.T
+        return self._scales * image_embeddings @ class_embeddings.T
 
-    def check_made(self, what: str, name: str, fingerprint: str | None) -> None:
-        """Refuse `what` unless the model that it records is this one."""
-        if fingerprint is None and name in BACKBONES:
-            fingerprint = BACKBONES[name].fingerprint
-        if fingerprint == self.fingerprint or (fingerprint is None and name == self.name):
+    def check_made(self, made: RecordedModel, *, seconds_too: bool = False) -> None:
+        """Refuse a file unless the model that it records is this one.
+
+        Second encoders count only if asked, since stored embeddings may have columns that nothing reads.
+        """
+
+        def compared(parts: list[str]) -> list[str]:
+            return [part for part in parts if seconds_too or part not in SECOND_ENCODERS]
+
+        what, name, fingerprint = made
+        recorded = fingerprint.split(JOIN) if fingerprint else names_in(name)
+        recorded = [BACKBONES[part].fingerprint if part in BACKBONES else part for part in recorded]
+        if compared(recorded) == compared(self.fingerprint.split(JOIN)) or (
+            not fingerprint and name == self.name
+        ):
             return
         other = "whose weights differ from the ones loaded" if name == self.name else f"not {self.name!r}"
         raise SealegsError(f"{what} was made by the model {name!r}, {other}; choose the model that made it")
 
+    def _second_encoder(self, name: str) -> ImageEncoder:
+        if name not in self._second_encoders:
+            encoder = second_encoder(name, self.precision_asked, self.image_device, self.cache)
+            self._second_encoders.setdefault(name, encoder)
+        return self._second_encoders[name]
 
-def _checksum(network: Any) -> str:
-    """This covers every weight. The fingerprint's sample would miss an edit to one word's vector."""
-    tensors = (tensor for tensor in network.state_dict().values() if tensor.dtype == torch.float32)
-    # Sums of integers are exact in any order, and far quicker than a hash.
-    sums = torch.stack([tensor.view(torch.int32).sum(dtype=torch.int32) for tensor in tensors])
-    return hashlib.sha256(repr(sorted(sums.tolist())).encode()).hexdigest()[:16]
-
-
-def _fingerprint(network: Any) -> str:
-    """Identify the weights, whatever name or folder they were loaded from.
-
-    Stored files hold this value, so its recipe must not change. It leaves out the names and the order
-    of the tensors, which differ between open_clip's classes. The activation counts: the same weights
-    give other embeddings with the wrong one.
-    """
-    digests = []
-    for parameter in network.parameters():
-        values = parameter.flatten()
-        sample = values[:: max(1, len(values) // _SAMPLES_PER_TENSOR) | 1]
-        digests.append(hashlib.sha256(sample.cpu().numpy().astype("<f4").tobytes()).digest())
-    quick_gelu = any(isinstance(module, QuickGELU) for module in network.modules())
-    return hashlib.sha256(b"".join(sorted(digests)) + bytes([quick_gelu])).hexdigest()[:16]
+    def _only_part(self, need: str) -> Clip:
+        if len(self.parts) > 1:
+            raise SealegsError(
+                f"a method that {need} takes a single model, not the join {self.name!r}; "
+                "choose one of its parts, or a method such as keel"
+            )
+        return self.parts[0]

@@ -5,55 +5,75 @@ import threading
 import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
-import open_clip
 import torch
-from open_clip.transform import PreprocessCfg, image_transform_v2
 from PIL.Image import Image
 from torch import Tensor
 from torch.nn.functional import normalize
-from torchvision.transforms import Compose
-from torchvision.transforms.functional import pil_to_tensor
 
+from sealegs.batch import Feature, Maker
 from sealegs.cache import Cache, get_or_compute
 from sealegs.errors import SealegsError
-from sealegs.model import fused_resnet, int8_vit
-from sealegs.model.backbones import BACKBONES, PRECISIONS
-from sealegs.model.devices import on_mps, own_torch_modes
+from sealegs.model import int8_vit
+from sealegs.model.backbones import PRECISIONS
+from sealegs.model.devices import device_of_methods, on_mps, own_torch_modes
 from sealegs.model.onednn import fast_linear_layers, has_bf16, has_full_int8, has_int8
+from sealegs.model.preprocessing import Preprocessing
 from sealegs.model.workers import crops_at_a_time, run_encoder
 
 _HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+# A JPEG's own reduction is a rough one, so the last of the way is left to the model's resampling.
+_LEAST_DECODED_SCALE = 1.5
+
+
+@dataclass(frozen=True)
+class ImageTower:
+    """An image tower that need not be loaded yet."""
+
+    name: str
+    load: Callable[[], Any]
+    """It gives a network that has `visual` and `encode_image`."""
+    cache_key: str
+    preprocessing: Preprocessing
+    dimensions: int
+    parameters: int
+    int8_settings: str | None
+    cpu_precision: str | None
+    """This is None unless docs/speed.md compares these weights' fast formats with fp32."""
 
 
 class ImageEncoder:
     """Images reach it as crops: uint8 tensors of 3 x height x width, at the size that the model reads."""
 
-    def __init__(
-        self, network: Any, precision: str, device: torch.device, cache: Cache | None, cache_key: str
-    ) -> None:
-        self._convert = partial(image_tower, network, precision, device, cache, cache_key)
-        self.device, self.arithmetic = device, arithmetic_of(precision)
-        settings = PreprocessCfg(**open_clip.get_model_preprocess_cfg(network))
-        # The same weights can come with other preprocessing, which the model's fingerprint does not cover.
-        self.settings = repr(
-            (settings.input_size, *settings.mean, *settings.std, settings.interpolation, settings.resize_mode)
+    def __init__(self, tower: ImageTower, precision: str, device: torch.device, cache: Cache | None) -> None:
+        self._tower, self._cache, self.device = tower, cache, device
+        self.precision, self.size = _choose_precision(precision, tower, device), tower.preprocessing.size
+        # Asking for fp32 asks for open_clip's own pixels too.
+        self._least_side = None if precision == "fp32" else round(_LEAST_DECODED_SCALE * max(self.size))
+        # One name gives other embeddings on another processor.
+        arithmetic = (
+            "int8 in small pairs" if self.precision == "int8" and not has_full_int8() else self.precision
         )
-        self.size: tuple[int, int] = settings.input_size[1:]
-        # The transform's last two steps, which make floats and standardise them, are left for `standardise`.
-        self._resize = Compose(image_transform_v2(settings, is_train=False).transforms[:-2])
-        self._mean = torch.tensor(settings.mean, device=network.logit_scale.device).reshape(-1, 1, 1)
-        self._std = torch.tensor(settings.std, device=network.logit_scale.device).reshape(-1, 1, 1)
-        self.crops_at_a_time = crops_at_a_time(network.visual, self.size, self.device)
-        self._tower: Callable[[Tensor], Tensor] | None = None
+        self.maker = Maker(
+            tower.name, self.precision, tower.cache_key, arithmetic, tower.preprocessing.cache_key
+        )
+        self._mean, self._std = (
+            torch.tensor(values, device=device_of_methods(device)).reshape(-1, 1, 1)
+            for values in (tower.preprocessing.mean, tower.preprocessing.std)
+        )
+        self.crops_at_a_time = crops_at_a_time(tower.parameters, self.size, device)
+        self._encode: Callable[[Tensor], Tensor] | None = None
         self._converting = threading.Lock()
 
+    def feature(self, recipe: str | None = None) -> Feature:
+        recipe, width = recipe or self._tower.preprocessing.view, self._tower.dimensions
+        return Feature(self.crop, self.embed, recipe, width, self._least_side, True, self.maker)
+
     def crop(self, image: Image) -> Tensor:
-        """The model's own view of an image: for CLIP, the centre square."""
-        crop: Tensor = pil_to_tensor(self._resize(image))
-        return crop
+        """The model's own view of an image: CLIP's is the centre square, and SigLIP's is all of it."""
+        return self._tower.preprocessing.crop(image)
 
     def standardise(self, crops: Tensor) -> Tensor:
         return (crops.to(self._mean.device) / 255 - self._mean) / self._std
@@ -75,8 +95,10 @@ class ImageEncoder:
     def ready(self) -> Callable[[Tensor], Tensor]:
         """The tower is converted on first use, so that a run on stored embeddings does not wait for it."""
         with self._converting:
-            self._tower = self._tower or self._convert()
-            return self._tower
+            if self._encode is None and self.precision == "int8":
+                self._encode = _in_int8(self._tower, self._cache)
+            self._encode = self._encode or _in_floats(self._tower.load(), self.precision, self.device)
+            return self._encode
 
 
 def check_precision(precision: str | None) -> None:
@@ -84,11 +106,9 @@ def check_precision(precision: str | None) -> None:
         raise SealegsError(f"unknown precision {precision!r}; choose from {', '.join(PRECISIONS)}")
 
 
-def choose_precision(asked: str, tower: Any, device: torch.device, fingerprint: str) -> str:
-    """auto leaves fp32 only for the weights that docs/speed.md compares with it."""
+def _choose_precision(asked: str, tower: ImageTower, device: torch.device) -> str:
     if asked == "auto":
-        measured = [b for b in BACKBONES.values() if b.fingerprint == fingerprint]
-        fast = {"cpu": measured[0].cpu_precision, "cuda": "fp16"}.get(device.type) if measured else None
+        fast = tower.cpu_precision and {"cpu": tower.cpu_precision, "cuda": "fp16"}.get(device.type)
         return fast if fast and not _obstacle(fast, tower, device) else "fp32"
     if obstacle := _obstacle(asked, tower, device):
         warnings.warn(f"running in fp32, since {asked} {obstacle}", stacklevel=2)
@@ -96,27 +116,25 @@ def choose_precision(asked: str, tower: Any, device: torch.device, fingerprint: 
     return asked
 
 
-def arithmetic_of(precision: str) -> str:
-    """The precision, told apart wherever one name gives other embeddings on another processor."""
-    return "int8 in small pairs" if precision == "int8" and not has_full_int8() else precision
+def _in_int8(tower: ImageTower, cache: Cache | None) -> Callable[[Tensor], Tensor]:
+    small_pairs = not has_full_int8()
+
+    def convert() -> dict[str, Tensor]:
+        from sealegs.model.vit_layout import layout_of
+
+        layout = layout_of(tower.load().visual)
+        assert layout
+        return int8_vit.convert(layout, small_pairs=small_pairs)
+
+    key = (tower.cache_key, int8_vit.CONVERSION, tower.int8_settings, small_pairs)
+    return int8_vit.Int8ViT(get_or_compute(cache, "encoder", key, convert), bf16_attention=has_bf16())
 
 
-def image_tower(
-    network: Any, precision: str, device: torch.device, cache: Cache | None, cache_key: str
-) -> Callable[[Tensor], Tensor]:
+def _in_floats(network: Any, precision: str, device: torch.device) -> Callable[[Tensor], Tensor]:
     """Make the function from standardised pixels to embeddings. On a CPU it takes batches of one."""
+    from sealegs.model import fused_resnet
+
     tower = network.visual
-    if precision == "int8":
-        small_pairs = not has_full_int8()
-        key = (
-            int8_vit.CONVERSION,
-            tower.transformer.resblocks[0].attn.num_heads,
-            small_pairs,
-        )
-        converted = get_or_compute(
-            cache, "encoder", (cache_key, key), lambda: int8_vit.convert(tower, small_pairs=small_pairs)
-        )
-        return int8_vit.Int8ViT(tower, converted, bf16_attention=has_bf16())
     if device.type == "cpu" and fused_resnet.takes(tower):
         return fused_resnet.FusedResNet(tower, _HALVES.get(precision, torch.float32))
     if device.type == "mps":
@@ -138,11 +156,11 @@ def image_tower(
     return on_mps(network.visual, encode) if device.type == "mps" else encode
 
 
-def _obstacle(precision: str, tower: Any, device: torch.device) -> str | None:
+def _obstacle(precision: str, tower: ImageTower, device: torch.device) -> str | None:
     if precision == "int8":
         if device.type != "cpu" or not has_int8():
             return "needs an x86 processor with AVX2 as the device"
-        return None if int8_vit.takes(tower) else "takes only CLIP's plain vision transformer"
+        return None if tower.int8_settings else f"takes only plain vision transformers, not {tower.name}"
     if precision == "fp16" and device.type == "cpu":
         return "needs a GPU"
     if precision == "bf16" and device.type == "cpu" and not has_bf16():

@@ -1,24 +1,27 @@
-"""CLIP's vision transformer with 8-bit weights and activations, on oneDNN.
+"""A vision transformer with 8-bit weights and activations, on oneDNN.
 
 A few of the tower's channels are far larger than the rest, and would use up the 8 bits. So the residual
 stream is turned by a fixed random rotation, which the weights absorb (as in QuaRot, Ashkboos et al. 2024).
 Each normalised token is then close to Gaussian, and one fixed scale suits them all. The inputs of the
 other two products take a scale for each token. No images are needed to calibrate it.
+
+The converted tensors are all that it runs on, so a cached conversion needs neither the model nor open_clip.
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
-from open_clip.layers import QuickGELU
-from open_clip.transformer import Attention, ResidualAttentionBlock, VisionTransformer
-from torch import Tensor, nn
-from torch.nn.functional import layer_norm, scaled_dot_product_attention
+from torch import Tensor
+from torch.nn.functional import conv2d, gelu, layer_norm, linear, scaled_dot_product_attention, silu
 
 from sealegs.model.onednn import Int8Product, fast_linear
 
+if TYPE_CHECKING:
+    from sealegs.model.vit_layout import Layer, Layout
+
 # Stored conversions go by this. Raise it when `convert` gives other tensors.
-CONVERSION = 1
+CONVERSION = 2
 
 _LEVELS_A_DEVIATION = 32
 _MIDDLE = 128
@@ -26,65 +29,56 @@ _MIDDLE = 128
 _ZERO_AFTER_GELU = 24
 # x sigmoid(1.702 x) is oneDNN's swish, between two scalings that the weights absorb.
 _QUICK_GELU_SLOPE = 1.702
+_ACTIVATIONS = {"quick": ("swish", ""), "none": ("gelu", "none"), "tanh": ("gelu", "tanh")}
+_NO_ACTIVATION = ("none", "")
 
 
-def takes(tower: Any) -> bool:
-    """Whether this is the plain tower that `Int8ViT` computes, with none of open_clip's variations."""
-    if type(tower) is not VisionTransformer or tower.attn_pool is not None or tower.pool_type != "tok":
-        return False
-    blocks = tower.transformer.resblocks
-    if tower.output_tokens or tower.conv1.out_channels % 2 or not hasattr(tower, "_embeds"):
-        return False
-    return tower.proj is not None and all(map(_is_plain, blocks))
-
-
-def _is_plain(block: Any) -> bool:
-    if type(block) is not ResidualAttentionBlock or type(block.attn) is not Attention:
-        return False
-    weights = ["ln_1.", "attn.in_proj_", "attn.out_proj.", "ln_2.", "mlp.c_fc.", "mlp.c_proj."]
-    return (
-        set(block.state_dict()) == {name + part for name in weights for part in ("weight", "bias")}
-        and block.mlp.c_fc.out_features % 2 == 0
-        and isinstance(block.ln_1, nn.LayerNorm)
-        and type(block.mlp.gelu) in (QuickGELU, nn.GELU)
-    )
-
-
-def convert(tower: Any, *, small_pairs: bool) -> dict[str, Tensor]:
+def convert(layout: "Layout", *, small_pairs: bool) -> dict[str, Tensor]:
     """It works in float64, so that every machine rounds the weights to the same integers.
 
     With `small_pairs`, two neighbouring weights add up to 128 at most. Their products with bytes then
     fit in the 16 bits that a processor without VNNI adds them in.
     """
-    rotation = _rotation(tower.conv1.out_channels)
-    converted = {"rotation": rotation.float().contiguous()}
+    rotation = _rotation(width := len(layout.blocks[0].out.bias))
+    activation = list(_ACTIVATIONS).index(layout.activation)
+    # With no norm before it, the first block makes five sixths of SigLIP2's error in int8. It stays in fp32.
+    starts_with_a_norm = "first_norm.weight" in layout.ends
+    converted = {
+        **{name: tensor.detach().clone().contiguous() for name, tensor in layout.ends.items()},
+        "rotation": rotation.float().contiguous(),
+        "shape": torch.tensor([len(layout.blocks), layout.heads, activation]),
+        "epsilon": torch.tensor(layout.epsilon, dtype=torch.float64),
+    }
 
     # These work in place: freed copies would leave the process half a gigabyte larger for good.
     def keep(name: str, weight: Tensor, bias: Tensor) -> None:
+        converted[f"{name}.bias"] = bias.float()
+        if name.startswith("0.") and not starts_with_a_norm:
+            converted[f"{name}.weight"] = weight.float().contiguous()
+            return
         largest = torch.linalg.vector_norm(weight, torch.inf, dim=1)
         if small_pairs:
             pairs = weight.unflatten(1, (-1, 2)).sum(dim=2)
             largest = torch.maximum(largest, torch.linalg.vector_norm(pairs, torch.inf, dim=1))
         scales = largest.clamp(min=1e-12) / 127
         converted[f"{name}.weight"] = weight.div_(scales[:, None]).round_().to(torch.int8).contiguous()
-        converted[f"{name}.scales"], converted[f"{name}.bias"] = scales.float(), bias.float()
+        converted[f"{name}.scales"] = scales.float()
 
-    def reading(name: str, norm: Any, weight: Tensor, bias: Tensor, gain: Tensor | float) -> None:
-        weight, gain = weight.to(torch.float64, copy=True), torch.as_tensor(gain, dtype=torch.float64)
-        bias = (bias + weight @ norm.bias.double()) * gain
+    def reading(name: str, norm: "Layer", layer: "Layer", gain: Tensor | float) -> None:
+        weight, gain = layer.weight.to(torch.float64, copy=True), torch.as_tensor(gain, dtype=torch.float64)
+        bias = (layer.bias + weight @ norm.bias.double()) * gain
         keep(name, (weight.mul_(norm.weight) @ rotation.T).mul_(gain[..., None]), bias)
 
-    def writing(name: str, layer: Any, gain: float) -> None:
+    def writing(name: str, layer: "Layer", gain: float) -> None:
         keep(name, (rotation @ layer.weight.double()).mul_(gain), rotation @ layer.bias.double())
 
-    for number, block in enumerate(tower.transformer.resblocks):
-        attention, mlp = block.attn, block.mlp
-        slope = _QUICK_GELU_SLOPE if isinstance(mlp.gelu, QuickGELU) else 1.0
-        on_queries = torch.tensor([attention.scale, 1, 1]).repeat_interleave(len(rotation))
-        reading(f"{number}.qkv", block.ln_1, attention.in_proj_weight, attention.in_proj_bias, on_queries)
-        writing(f"{number}.out", attention.out_proj, 1)
-        reading(f"{number}.widen", block.ln_2, mlp.c_fc.weight, mlp.c_fc.bias, slope)
-        writing(f"{number}.narrow", mlp.c_proj, 1 / slope)
+    slope = _QUICK_GELU_SLOPE if layout.activation == "quick" else 1.0
+    on_queries = torch.tensor([(width // layout.heads) ** -0.5, 1, 1]).repeat_interleave(width)
+    for number, block in enumerate(layout.blocks):
+        reading(f"{number}.qkv", block.attention_norm, block.qkv, on_queries)
+        writing(f"{number}.out", block.out, 1)
+        reading(f"{number}.widen", block.mlp_norm, block.widen, slope)
+        writing(f"{number}.narrow", block.narrow, 1 / slope)
     return converted
 
 
@@ -97,40 +91,74 @@ def _rotation(width: int) -> Tensor:
 
 
 class Int8ViT:
-    def __init__(self, tower: Any, converted: Mapping[str, Tensor], *, bf16_attention: bool) -> None:
-        self._tower = tower
-        self._rotation = converted["rotation"].clone()
+    """It pools at a class token, as CLIP and DINOv2 do, or by attention, as SigLIP does."""
+
+    def __init__(self, converted: Mapping[str, Tensor], *, bf16_attention: bool) -> None:
+        depth, heads, activation = converted["shape"].tolist()
+        self._epsilon, self._activation = float(converted["epsilon"]), list(_ACTIVATIONS.values())[activation]
+        self._ends = {name: tensor.clone() for name, tensor in converted.items() if not name[0].isdigit()}
+
+        def product(name: str) -> Int8Linear | FloatLinear:
+            weight, bias = converted[f"{name}.weight"], converted[f"{name}.bias"]
+            if (scales := converted.get(f"{name}.scales")) is None:
+                return FloatLinear(weight, bias, self._epsilon)
+            return Int8Linear(weight, scales, bias, self._epsilon)
+
         self._blocks = [
-            _Block(block, converted, number, bf16_attention)
-            for number, block in enumerate(tower.transformer.resblocks)
+            _Block(
+                [product(f"{number}.{name}") for name in ("qkv", "out", "widen", "narrow")],
+                heads,
+                self._activation,
+                bf16_attention,
+            )
+            for number in range(depth)
         ]
 
     def __call__(self, pixels: Tensor) -> Tensor:
         """The embedding of a batch of one."""
-        x = fast_linear(self._tower._embeds(pixels)[0], self._rotation)
+        ends = self._ends
+        x = fast_linear(self._tokens(pixels), ends["rotation"])
         for block in self._blocks:
-            # Only the class token is read from the last block.
-            x = block(x, 1 if block is self._blocks[-1] else len(x))
-        embedding: Tensor = self._tower.ln_post(x @ self._rotation) @ self._tower.proj
-        return embedding
+            # A tower with a class token reads nothing else from its last block.
+            x = block(x, 1 if block is self._blocks[-1] and "class_token" in ends else len(x))
+        if "class_token" not in ends:
+            return self._pooled_by_attention(self._norm("last_norm", fast_linear(x, ends["rotation"].T)))
+        x = self._norm("last_norm", x @ ends["rotation"])
+        return x @ ends["projection"] if "projection" in ends else x
+
+    def _tokens(self, pixels: Tensor) -> Tensor:
+        ends, weight = self._ends, self._ends["patches.weight"]
+        x = conv2d(pixels, weight, ends.get("patches.bias"), stride=weight.shape[2:])[0].flatten(1).T
+        x = (torch.cat([ends["class_token"], x]) if "class_token" in ends else x) + ends["positions"]
+        return self._norm("first_norm", x) if "first_norm.weight" in ends else x
+
+    def _pooled_by_attention(self, tokens: Tensor) -> Tensor:
+        ends = self._ends
+        # Each head averages the tokens first, which spares making a value for each of them.
+        means = (ends["pool.scores"] @ tokens.T).softmax(dim=1) @ tokens
+        values = (ends["pool.values.weight"] @ means[:, :, None]).reshape(1, -1) + ends["pool.values.bias"]
+        x = linear(values, *self._layer("pool.out"))
+        wide = _activate(linear(self._norm("pool.norm", x), *self._layer("pool.widen")), self._activation)
+        return x + linear(wide, *self._layer("pool.narrow"))
+
+    def _layer(self, name: str) -> tuple[Tensor, Tensor]:
+        return self._ends[f"{name}.weight"], self._ends[f"{name}.bias"]
+
+    def _norm(self, name: str, x: Tensor) -> Tensor:
+        return layer_norm(x, x.shape[1:], *self._layer(name), self._epsilon)
 
 
 class _Block:
-    def __init__(self, block: Any, converted: Mapping[str, Tensor], number: int, bf16: bool) -> None:
-        self._qkv, self._out, self._widen, self._narrow = (
-            Int8Linear(*(converted[f"{number}.{name}.{part}"] for part in ("weight", "scales", "bias")))
-            for name in ("qkv", "out", "widen", "narrow")
-        )
-        self._heads, self._epsilon, self._bf16 = block.attn.num_heads, block.ln_1.eps, bf16
-        gelu = block.mlp.gelu
-        self._activation = ("swish", "") if isinstance(gelu, QuickGELU) else ("gelu", gelu.approximate)
-        self._gain = torch.full_like(block.ln_1.weight, _LEVELS_A_DEVIATION)
-        # The half makes the cut to an integer a rounding.
-        self._offset = torch.full_like(self._gain, _MIDDLE + 0.5)
+    def __init__(
+        self, products: "list[Int8Linear | FloatLinear]", heads: int, activation: tuple[str, str], bf16: bool
+    ) -> None:
+        self._qkv, self._out, self._widen, self._narrow = products
+        self._heads, self._activation = heads, activation
+        self._bf16 = bf16 and isinstance(self._qkv, Int8Linear)
 
     def __call__(self, x: Tensor, asked: int) -> Tensor:
         """The first `asked` tokens of its output. It overwrites `x`."""
-        joined = self._qkv.of_normalised(self._levels(x), torch.bfloat16 if self._bf16 else torch.float32)
+        joined = self._qkv.of_normalised(x, torch.bfloat16 if self._bf16 else torch.float32)
         queries, keys, values = joined.unflatten(1, (3, self._heads, -1)).permute(1, 2, 0, 3)
         queries, x = queries[:, :asked], x[:asked]
         if self._bf16:
@@ -139,20 +167,22 @@ class _Block:
         else:
             attended = scaled_dot_product_attention(queries[None], keys[None], values[None], scale=1)[0]
         self._out.add_to(x, attended.transpose(0, 1).flatten(1).float(), _MIDDLE)
-        wide = self._widen.of_normalised(self._levels(x), torch.float32, self._activation)
+        wide = self._widen.of_normalised(x, torch.float32, self._activation)
         return self._narrow.add_to(x, wide, _ZERO_AFTER_GELU)
-
-    def _levels(self, x: Tensor) -> Tensor:
-        return _as_bytes(layer_norm(x, x.shape[1:], self._gain, self._offset, self._epsilon).clamp_(0, 255))
 
 
 class Int8Linear:
-    def __init__(self, weight: Tensor, scales: Tensor, bias: Tensor) -> None:
-        self._product, self._bias = Int8Product(weight, scales), bias.clone()
+    def __init__(self, weight: Tensor, scales: Tensor, bias: Tensor, epsilon: float) -> None:
+        self._product, self._bias, self._epsilon = Int8Product(weight, scales), bias.clone(), epsilon
+        self._gain = torch.full(weight.shape[1:], float(_LEVELS_A_DEVIATION))
+        # The half makes the cut to an integer a rounding.
+        self._offset = torch.full_like(self._gain, _MIDDLE + 0.5)
 
     def of_normalised(
-        self, levels: Tensor, dtype: torch.dtype, activation: tuple[str, str] = ("none", "")
+        self, x: Tensor, dtype: torch.dtype, activation: tuple[str, str] = _NO_ACTIVATION
     ) -> Tensor:
+        """The layer's output for the layer norm of `x`."""
+        levels = _as_bytes(layer_norm(x, x.shape[1:], self._gain, self._offset, self._epsilon).clamp_(0, 255))
         return self._product(levels, 1 / _LEVELS_A_DEVIATION, _MIDDLE, self._bias, dtype, activation)
 
     def add_to(self, total: Tensor, x: Tensor, zero: int) -> Tensor:
@@ -161,6 +191,29 @@ class Int8Linear:
         steps = torch.maximum(above, below).clamp_(min=1e-12)
         levels = _as_bytes(x.mul_(steps.reciprocal()).add_(zero + 0.5))
         return total.addcmul_(self._product(levels, 1.0, zero), steps).add_(self._bias)
+
+
+class FloatLinear:
+    """It stands in for an `Int8Linear` where 8 bits would cost too much accuracy."""
+
+    def __init__(self, weight: Tensor, bias: Tensor, epsilon: float) -> None:
+        self._weight, self._bias, self._epsilon = weight.clone(), bias.clone(), epsilon
+
+    def of_normalised(
+        self, x: Tensor, dtype: torch.dtype, activation: tuple[str, str] = _NO_ACTIVATION
+    ) -> Tensor:
+        product = fast_linear(layer_norm(x, x.shape[1:], eps=self._epsilon), self._weight, self._bias)
+        return _activate(product, activation).to(dtype)
+
+    def add_to(self, total: Tensor, x: Tensor, zero: int) -> Tensor:
+        return total.add_(fast_linear(x, self._weight, self._bias))
+
+
+def _activate(x: Tensor, activation: tuple[str, str]) -> Tensor:
+    function, variant = activation
+    if function == "gelu":
+        return gelu(x, approximate=variant)
+    return silu(x) if function == "swish" else x
 
 
 def _as_bytes(levels: Tensor) -> Tensor:

@@ -66,11 +66,11 @@ class NormLayers:
 def _below_the_top(tower: Any, model_name: str) -> list[str]:
     """The modules before a ResNet's last stage, or before the last quarter of a transformer's blocks."""
     modules = dict(tower.named_modules())
-    blocks = modules.get("transformer.resblocks")
-    top = "layer4" if blocks is None else f"transformer.resblocks.{len(blocks) * 3 // 4}"
+    stack = next((name for name in ("transformer.resblocks", "trunk.blocks") if name in modules), None)
+    top = f"{stack}.{len(modules[stack]) * 3 // 4}" if stack else "layer4"
     if top not in modules:
         raise SealegsError(
-            f"cannot tell the top layers of {model_name!r}, which is neither CLIP's ViT nor its ResNet; "
+            f"cannot tell the top layers of {model_name!r}, which is neither a ViT nor CLIP's ResNet; "
             "use tune=prompt"
         )
     return list(modules)[: list(modules).index(top)]

@@ -7,6 +7,7 @@ Prompts are therefore laid out with little or no padding: their shared prefix, t
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate, groupby
 from typing import Any, TypeAlias
 
@@ -18,8 +19,8 @@ from torch.nn.functional import linear
 from torch.utils.checkpoint import checkpoint
 
 from sealegs.model.onednn import fast_linear_layers
+from sealegs.model.text import Tokens
 
-Tokens: TypeAlias = tuple[int, ...]
 KeysAndValues: TypeAlias = tuple[Tensor, Tensor]
 """These are one layer's keys and values for the prefix. Each is heads x tokens x head width."""
 
@@ -40,6 +41,26 @@ CPU_PACKING = Packing(512, 800 * 2**20, few_lengths=False)
 # A GPU is bound by the number of kernels that are launched, and each chunk and length adds to it.
 CUDA_PACKING = Packing(8192, 2 * 2**30, few_lengths=True)
 _LEAST_PADDED = 4
+
+
+def packing_for(device: torch.device) -> Packing:
+    return CUDA_PACKING if device.type == "cuda" else CPU_PACKING
+
+
+def run_within_budget(
+    jobs: Sequence[tuple[Callable[[], Tensor], int]], packing: Packing, widths: int, *, learning: bool
+) -> Tensor:
+    """Each job is a chunk's pass and its number of tokens. `widths` is the tower's depth times its width."""
+    # The backward pass starts from the last chunks. Keeping theirs frees that memory before any rerun.
+    tokens_left = sum(tokens for _, tokens in jobs)
+    tokens_kept = packing.graph_bytes // (widths * _KEPT_WIDTHS * torch.float32.itemsize)
+    outputs = []
+    for run, tokens in jobs:
+        outputs.append(
+            checkpoint(run, use_reentrant=False) if learning and tokens_left > tokens_kept else run()
+        )
+        tokens_left -= tokens
+    return torch.cat(outputs)
 
 
 @dataclass(frozen=True)
@@ -114,18 +135,16 @@ def _chunk(
     )
 
 
-def packing_obstacle(tower: Any) -> str | None:
-    """Say why this tower cannot be packed, if it cannot. Its structure decides, never its name."""
-    if not isinstance(tower, CLIP | TextTransformer):
-        return f"is a {type(tower).__name__}, not CLIP's causal transformer"
-    mask = tower.attn_mask
-    if mask is None or not torch.equal(mask, torch.full_like(mask, -torch.inf).triu(1)):
-        return "is not causal"
-    if _pooling(tower)[0] not in ("argmax", "eos") or getattr(tower, "cls_emb", None) is not None:
-        return "does not pool at the end token"
-    if any(type(block) is not ResidualAttentionBlock for block in tower.transformer.resblocks):
-        return "does not use CLIP's attention block"
-    return None
+def can_be_packed(tower: Any) -> bool:
+    """Whether it is causal, pools at the end token and has CLIP's blocks. Its name plays no part."""
+    return (
+        isinstance(tower, CLIP | TextTransformer)
+        and (mask := tower.attn_mask) is not None
+        and torch.equal(mask, torch.full_like(mask, -torch.inf).triu(1))
+        and _pooling(tower)[0] in ("argmax", "eos")
+        and getattr(tower, "cls_emb", None) is None
+        and all(type(block) is ResidualAttentionBlock for block in tower.transformer.resblocks)
+    )
 
 
 def _pooling(tower: Any) -> tuple[str, int]:
@@ -139,12 +158,8 @@ class PromptEncoder:
         self._tower = tower
         self._blocks = list(tower.transformer.resblocks)
         self._device: torch.device = tower.positional_embedding.device
-        self.packing = CUDA_PACKING if self._device.type == "cuda" else CPU_PACKING
+        self.packing = packing_for(self._device)
         self.width: int = tower.positional_embedding.shape[1]
-
-    def token_vectors(self, tokens: Tokens) -> Tensor:
-        vectors: Tensor = self._tower.token_embedding(torch.tensor(tokens, device=self._device))
-        return vectors
 
     def pack(self, prompts: Sequence[Tokens]) -> PackedPrompts:
         """Pack prompts, each cut after the token at which the tower pools."""
@@ -162,19 +177,10 @@ class PromptEncoder:
         if context is not None:
             vectors = torch.cat([vectors[:start], context, vectors[start + len(context) :]])
         prefix = self._run_prefix(vectors, prompts.prefix)
-
-        # The backward pass starts from the last chunks. Keeping theirs frees that memory before any rerun.
-        tokens_left = sum(len(chunk.tokens) for chunk in prompts.chunks)
-        token_bytes = len(self._blocks) * _KEPT_WIDTHS * self.width * vectors.element_size()
-        tokens_kept = self.packing.graph_bytes // token_bytes
-        ends = []
-        for chunk in prompts.chunks:
-            if vectors.requires_grad and tokens_left > tokens_kept:
-                ends.append(checkpoint(self._run_chunk, chunk, prefix, use_reentrant=False))
-            else:
-                ends.append(self._run_chunk(chunk, prefix))
-            tokens_left -= len(chunk.tokens)
-        return self._project(self._tower.ln_final(torch.cat(ends))).index_select(0, prompts.rows)
+        jobs = [(partial(self._run_chunk, chunk, prefix), len(chunk.tokens)) for chunk in prompts.chunks]
+        widths = len(self._blocks) * self.width
+        ends = run_within_budget(jobs, self.packing, widths, learning=vectors.requires_grad)
+        return self._project(self._tower.ln_final(ends)).index_select(0, prompts.rows)
 
     def _run_prefix(self, vectors: Tensor, chunk: TokenChunk) -> list[KeysAndValues]:
         x = vectors + self._tower.positional_embedding[chunk.positions]

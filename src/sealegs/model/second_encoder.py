@@ -1,81 +1,52 @@
-"""Self-supervised image encoders, which tell images apart better than CLIP does and know no words."""
+"""Image encoders that know no words. Their weights are fetched only when an image is first encoded."""
 
-import threading
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache
+from functools import partial
 
-import timm
 import torch
-from PIL.Image import Image
 from torch import Tensor
-from torch.nn.functional import normalize
-from torchvision.transforms.v2 import InterpolationMode
-from torchvision.transforms.v2.functional import center_crop, pil_to_tensor, resize
 
 from sealegs.batch import Feature
+from sealegs.cache import Cache
 from sealegs.errors import SealegsError, brief
-from sealegs.model.clip import Model
-from sealegs.model.devices import device_of_methods, on_mps, own_torch_modes
-from sealegs.model.onednn import fast_linear_layers
-from sealegs.model.workers import run_encoder
+from sealegs.model.backbones import SECOND_ENCODERS
+from sealegs.model.devices import device_of_methods
+from sealegs.model.image import ImageEncoder, ImageTower
+from sealegs.model.preprocessing import CENTRE_CROP, Preprocessing
+from sealegs.model.progress import download_with_progress
 
-_PIXELS = 224
-_LOADING = threading.Lock()
-
-
-@dataclass(frozen=True)
-class _Weights:
-    timm_name: str
-    width: int
+_PREPROCESSING = Preprocessing((224, 224), mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
+_PARAMETERS = 22 * 10**6
 
 
-# Stored files hold features under these names, so a name must keep its weights and its crop.
-SECOND_ENCODERS = {"dinov2": _Weights("vit_small_patch14_dinov2.lvd142m", 384)}
-
-
-def features_with(second_encoder: str | None, model: Model) -> dict[str, Feature]:
-    """The model's own embedding, and beside it the second encoder's, if one is named."""
-    second = {} if second_encoder is None else {second_encoder: _second_feature(second_encoder, model)}
-    return {**model.embedding_features, **second}
-
-
-def _second_feature(name: str, model: Model) -> Feature:
-    """The weights are fetched when an image is first encoded: stored features need none."""
+def second_encoder(name: str, precision: str, device: torch.device, cache: Cache | None) -> ImageEncoder:
     if name not in SECOND_ENCODERS:
         raise SealegsError(f"unknown second encoder {name!r}; choose from {', '.join(SECOND_ENCODERS)}")
-    weights, device = SECOND_ENCODERS[name], model.image.device
-
-    def encode_part(crops: Tensor) -> Tensor:
-        with _LOADING:
-            embed = _load(weights.timm_name, device)
-        return embed(crops)
-
-    @own_torch_modes()
-    @torch.no_grad()
-    def encode(crops: Tensor) -> Tensor:
-        return run_encoder(encode_part, crops, device, model.image.crops_at_a_time)
-
-    recipe = f"{weights.timm_name} on the centre crop"
-    return Feature(_crop, encode, recipe, weights.width, model.least_side(_PIXELS), thread_safe=True)
+    timm_name, dimensions = SECOND_ENCODERS[name]
+    load = partial(_load, timm_name, device_of_methods(device))
+    tower = ImageTower(name, load, timm_name, _PREPROCESSING, dimensions, _PARAMETERS, timm_name, "int8")
+    return ImageEncoder(tower, precision, device, cache)
 
 
-def _crop(image: Image) -> Tensor:
-    crop: Tensor = pil_to_tensor(center_crop(resize(image, [_PIXELS], InterpolationMode.BICUBIC), [_PIXELS]))
-    return crop
+def feature_of(encoder: ImageEncoder) -> Feature:
+    return encoder.feature(f"{encoder.maker.weights} on {CENTRE_CROP}")
 
 
-@cache
-def _load(timm_name: str, device: torch.device) -> Callable[[Tensor], Tensor]:
+class _ImageOnly(torch.nn.Module):
+    def __init__(self, visual: torch.nn.Module) -> None:
+        super().__init__()
+        self.visual = visual
+
+    def encode_image(self, pixels: Tensor) -> Tensor:
+        embeddings: Tensor = self.visual(pixels)
+        return embeddings
+
+
+def _load(timm_name: str, device: torch.device) -> _ImageOnly:
+    import timm
+
     try:
-        network = timm.create_model(timm_name, pretrained=True, num_classes=0, img_size=_PIXELS)
+        download_with_progress(timm_name, f"timm/{timm_name}", "model.safetensors")
+        network = timm.create_model(timm_name, pretrained=True, num_classes=0, img_size=_PREPROCESSING.size)
     except Exception as error:  # The hub, safetensors and torch each raise their own types.
         raise SealegsError(f"cannot get the weights of timm/{timm_name}: {brief(error)}") from error
-    network.eval().requires_grad_(False).to(device_of_methods(device))
-    mean, std = (torch.tensor(network.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
-
-    def embed(crops: Tensor) -> Tensor:
-        with fast_linear_layers(device):
-            return normalize(network((crops / 255 - mean.to(crops.device)) / std.to(crops.device)), dim=1)
-
-    return on_mps(network, embed) if device.type == "mps" else embed
+    return _ImageOnly(network).eval().requires_grad_(False).to(device)

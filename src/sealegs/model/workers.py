@@ -139,10 +139,9 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pools.clear)
 
 
-def crops_at_a_time(tower: Any, size: tuple[int, int], device: torch.device) -> int:
+def crops_at_a_time(weights: int, size: tuple[int, int], device: torch.device) -> int:
     if device.type != "cuda":
         return _CPU_CROPS if device.type == "cpu" else _MPS_CROPS
-    weights = sum(parameter.numel() for parameter in tower.parameters())
     crop_bytes = _BYTES_A_CROP * max(weights / _WEIGHTS, 1) ** 0.5 * size[0] * size[1] / _PIXELS
     fitting = max(int(_SHARE_OF_FREE_MEMORY * torch.cuda.mem_get_info(device)[0] / crop_bytes), 1)
     # A power of two, so that the size seldom changes with what else is on the card.

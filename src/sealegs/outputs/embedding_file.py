@@ -12,8 +12,7 @@ from sealegs.inputs.embeddings import FINGERPRINT_KEY, FORMAT_VERSION, MODEL_KEY
 from sealegs.inputs.encoder import encode
 from sealegs.inputs.source import Inputs, as_source
 from sealegs.model.backbones import DEFAULT_MODEL
-from sealegs.model.loading import ModelChoice, load_model
-from sealegs.model.second_encoder import features_with
+from sealegs.model.loading import ModelChoice, load_model, load_recorded
 from sealegs.outputs.destinations import check_embedding_file
 from sealegs.rows import Chunk, FileCounts, Progress, rechunk, reporting
 
@@ -26,7 +25,7 @@ _ROW_GROUP = 4096
 def write_embeddings(
     images: Inputs,
     path: str | os.PathLike[str],
-    model: ModelChoice = DEFAULT_MODEL,
+    model: ModelChoice | None = None,
     *,
     second_encoder: str | None = None,
     progress: Progress | None = None,
@@ -38,6 +37,7 @@ def write_embeddings(
         images, progress, cluster: As for `Classifier`.
         path: A .parquet file. It appears whole or not at all.
         model: Anything that `load_model` takes. To choose a device, precision or cache, give what it returns.
+            By default it is the one that stored embeddings record, or else SigLIP2.
         second_encoder: "dinov2" also stores the features that keel's option of that name needs.
 
     Returns:
@@ -50,8 +50,8 @@ def write_embeddings(
         >>> write_embeddings(Folder("photos"), "embeddings.parquet")
     """
     check_embedding_file(path := Path(path), source := as_source(images))
-    model = load_model(model)
-    features, counts = features_with(second_encoder, model), FileCounts()
+    model = load_recorded(source.recorded_model, DEFAULT_MODEL) if model is None else load_model(model)
+    features, counts = model.features_with(second_encoder), FileCounts()
     chunks = cluster.embed(source, model, second_encoder) if cluster else encode(source, model, features)
     # Many Parquet readers fail on a fixed-size list that holds a null, as a failed row does.
     schema = pa.schema(

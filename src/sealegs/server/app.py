@@ -60,7 +60,7 @@ def create_app(service: Service, token: str | None, min_confidence: float = 0) -
             ready=True,
             method=method,
             model=model.name,
-            device=str(model.image.device),
+            device=str(model.image_device),
             precision=model.precision,
         )
 

@@ -6,6 +6,8 @@ from concurrent.futures import Future, wait
 from functools import partial
 from typing import Self, TypeVar
 
+from PIL import Image
+
 from sealegs.atomic import remove_drafts
 from sealegs.classifier import Classifier
 from sealegs.errors import SealegsError, brief
@@ -13,7 +15,7 @@ from sealegs.inputs.source import Item, Source
 from sealegs.model import workers
 from sealegs.result import Result
 from sealegs.server.limits import STOPPING, Limits, Refusal
-from sealegs.server.state_folder import StateFolder
+from sealegs.server.state_folder import StateFolder, recorded_model_in
 from sealegs.server.stream import LiveStream, StreamStats
 
 T = TypeVar("T")
@@ -34,8 +36,11 @@ class Service:
         self.failed_saves = 0
         self._folder, self._save_seconds, self._warn = folder, save_seconds, warn
         # A method that cannot take an open stream says so now.
-        template.step([])
-        template.model.image.ready()
+        template.prepare(recorded_model_in(folder.path)).step([])
+        # The first frame must not wait for an encoder to be converted.
+        for feature in template.features.values():
+            if feature.width:
+                feature.encode(feature.prepare(Image.new("RGB", (32, 32)))[None])
         self._streams = {
             name: self._stream(name, partial(_given, classifier), stats)
             for name, classifier, stats in list(folder.saved_streams(template))

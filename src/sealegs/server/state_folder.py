@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -10,6 +11,7 @@ from pydantic import ValidationError
 from sealegs.atomic import check_writable, remove_drafts
 from sealegs.classifier import Classifier
 from sealegs.errors import SealegsError
+from sealegs.model.backbones import RecordedModel
 from sealegs.server.stream import StreamStats
 from sealegs.state import read_state
 
@@ -43,16 +45,9 @@ class StateFolder:
         return self.path / f"stream-{spelled}.safetensors"
 
     def saved_streams(self, like: Classifier) -> Iterator[tuple[str, Classifier, StreamStats]]:
-        for file in sorted(self.path.iterdir()):
-            if found := _FILE_NAME.fullmatch(file.name):
-                name = re.sub(r"\+(.)", lambda capital: capital[1].upper(), found[1])
-                try:
-                    yield name, *self._load(name, file, like)
-                except (SealegsError, ValidationError) as error:
-                    cause = error if isinstance(error, SealegsError) else f"{file} has unknown notes"
-                    raise SealegsError(
-                        f"{cause}. It is left as it is: move it, or use another --state-dir"
-                    ) from error
+        for name, file in _streams_in(self.path):
+            with _left_as_it_is(file):
+                yield name, *self._load(name, file, like)
 
     def _load(self, name: str, file: Path, like: Classifier) -> tuple[Classifier, StreamStats]:
         if not re.fullmatch(NAME_PATTERN, name) or self.file_for(name).name != file.name:
@@ -61,3 +56,26 @@ class StateFolder:
         classifier.check_settings(file, like.classes, like.seed, dict(like.options))
         remove_drafts(file)
         return classifier, StreamStats.model_validate(read_state(file)[0].notes)
+
+
+def recorded_model_in(folder: Path) -> RecordedModel | None:
+    """Give the model of the first saved stream. `saved_streams` refuses any that has another."""
+    for _, file in _streams_in(folder):
+        with _left_as_it_is(file):
+            return read_state(file)[0].recorded_model(file)
+    return None
+
+
+def _streams_in(folder: Path) -> Iterator[tuple[str, Path]]:
+    for file in sorted(folder.iterdir()) if folder.is_dir() else ():
+        if found := _FILE_NAME.fullmatch(file.name):
+            yield re.sub(r"\+(.)", lambda capital: capital[1].upper(), found[1]), file
+
+
+@contextmanager
+def _left_as_it_is(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except (SealegsError, ValidationError) as error:
+        cause = error if isinstance(error, SealegsError) else f"{file} has unknown notes"
+        raise SealegsError(f"{cause}. It is left as it is: move it, or use another --state-dir") from error

@@ -12,8 +12,8 @@ from sealegs.methods.keel.sequence import along_sequence
 from sealegs.methods.parts.method import LearningMethod
 from sealegs.methods.parts.options import EnsembleOptions
 from sealegs.methods.parts.templates import Wordings
+from sealegs.model.backbones import DEFAULT_MODEL
 from sealegs.model.clip import Model
-from sealegs.model.second_encoder import features_with
 
 _FRAMES_IN_A_CHAIN = 100
 # Fewer give too poor a whitening to keep, and are quick to fit again with the queue.
@@ -24,7 +24,7 @@ class KeelOptions(EnsembleOptions):
     sequence: bool = False
     """Consecutive frames tend to show one class, as in video, so each may borrow from those beside it."""
     second_encoder: Literal["none", "dinov2"] = "none"
-    """A self-supervised encoder whose features join CLIP's in the Gaussians and the neighbours."""
+    """A self-supervised encoder whose features join the model's, as with a model named MODEL+dinov2."""
     memory: int = Field(4096, ge=2, le=65536)
     """The most images that it remembers. An update's time grows as the square of this."""
     bias_weight: float = Field(0.5, ge=0, le=1)
@@ -54,6 +54,7 @@ class Keel(LearningMethod[KeelOptions]):
     """
 
     options_type = KeelOptions
+    default_model = DEFAULT_MODEL
     keeps_twin_classes = False
 
     def __init__(self, model: Model, classes: Wordings, options: KeelOptions, seed: int) -> None:
@@ -65,7 +66,7 @@ class Keel(LearningMethod[KeelOptions]):
 
     def features(self) -> Mapping[str, Feature]:
         name = self.options.second_encoder
-        return features_with(None if name == "none" else name, self.model)
+        return self.model.features_with(None if name == "none" else name)
 
     def learn(self, batch: Batch) -> None:
         if self._memory.add(batch):

@@ -34,12 +34,9 @@ class LearnablePrompt:
     """
 
     def __init__(self, model: Model, classes: Wordings, length: int, seed: int) -> None:
-        self._encoder = model.text.prompt_encoder()
         opening = model.text.word_tokens(PHOTO_TEMPLATE.partition(" {}")[0])
-        if length <= len(opening):
-            template = PHOTO_TEMPLATE
-            start = self._encoder.token_vectors(opening[:length])
-        else:
+        template, start = PHOTO_TEMPLATE, model.text.token_vectors(opening[:length])
+        if length > len(opening):
             # The context takes the place of these words, which only hold its positions.
             template = "a " * length + "{}."
             if len(model.text.word_tokens(template)) + 2 > model.text.context_length:
@@ -47,10 +44,9 @@ class LearnablePrompt:
                     f"prompt_length {length} leaves no room for a class name in {model.name!r}"
                 )
             generator = torch.Generator().manual_seed(seed)
-            start = _RANDOM_START_STD * torch.randn(length, self._encoder.width, generator=generator)
-        prompts = [model.text.tokenize(text) for text in fill(template, classes)]
-        self._packed = self._encoder.pack(prompts)
-        self._first_position = prompts[0].index(opening[0])
+            start = _RANDOM_START_STD * torch.randn(length, start.shape[1], generator=generator)
+        prompts = fill(template, classes)
+        self._encode = model.text.with_context(prompts, model.text.tokenize(prompts[0]).index(opening[0]))
         self._owner = owners(classes, model.device)
         self._class_count = len(classes)
         self.context = start.to(model.device)
@@ -72,8 +68,7 @@ class LearnablePrompt:
     def class_embeddings(self) -> Tensor:
         """K x d unit embeddings. They carry a graph to the context unless gradients are off."""
         if self._embeddings is None or (torch.is_grad_enabled() and not self._embeddings.requires_grad):
-            embeddings = self._encoder.encode(self._packed, self._context, self._first_position)
-            self._embeddings = unit_class_means(embeddings, self._owner, self._class_count)
+            self._embeddings = unit_class_means(self._encode(self._context), self._owner, self._class_count)
         return self._embeddings
 
     def move_to(self, context: Tensor) -> None:

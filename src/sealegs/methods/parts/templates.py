@@ -8,6 +8,7 @@ from pydantic import BeforeValidator
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from sealegs.batch import side_by_side
 from sealegs.model.clip import Model
 from sealegs.model.text import IMAGENET_TEMPLATES
 
@@ -59,5 +60,6 @@ def unit_class_means(embeddings: Tensor, owner: Tensor, class_count: int) -> Ten
 
 def embed_classes(model: Model, classes: Wordings, templates: Sequence[str]) -> Tensor:
     """K x d unit embeddings, each over all of a class's wordings in all the templates."""
-    total = model.text.sum_of_embeddings([fill(template, classes) for template in templates])
-    return unit_class_means(total, owners(classes, model.device), len(classes))
+    lists, owner = [fill(template, classes) for template in templates], owners(classes, model.device)
+    sums = (part.text.sum_of_embeddings(lists, model.cache) for part in model.parts)
+    return side_by_side([unit_class_means(total, owner, len(classes)) for total in sums])

@@ -13,9 +13,8 @@ from dataclasses import replace
 import torch
 from PIL.Image import Image
 from torch import Tensor
-from torchvision.transforms import v2
 
-from sealegs.batch import EMBEDDING, Batch, Feature
+from sealegs.batch import Batch, Feature
 from sealegs.model.clip import Model
 
 PIXELS = "pixels"
@@ -27,12 +26,16 @@ _GLOBAL_GENERATOR = threading.Lock()
 
 def pixel_feature(model: Model) -> dict[str, Feature]:
     """The model's own crop, as uint8, for a method that runs the image encoder itself."""
-    embedding = model.embedding_features[EMBEDDING]
-    return {PIXELS: replace(embedding, encode=lambda crops: crops, recipe=None, width=None)}
+    return {PIXELS: replace(model.image.feature(), encode=lambda crops: crops, recipe=None, width=None)}
 
 
 def crop_features(model: Model, views: int, seed: int, *, augmix: bool = False) -> dict[str, Feature]:
     """The embeddings of random resized crops with flips. With the centre crop they make `views`."""
+    if views == 1:
+        return {}
+    # Importing torchvision takes as long as importing torch, and plain zero-shot does without.
+    from torchvision.transforms import v2
+
     steps = [v2.RandomResizedCrop(model.image.size), v2.RandomHorizontalFlip()]
     draw = v2.Compose([*steps, v2.AugMix(severity=1, all_ops=False)] if augmix else steps)
 
@@ -41,7 +44,7 @@ def crop_features(model: Model, views: int, seed: int, *, augmix: bool = False) 
             return torch.stack([v2.functional.pil_to_tensor(draw(image)) for _ in range(views - 1)])
 
     recipe = f"{views - 1} random crops with flips{' and AugMix' if augmix else ''}, seed {seed}"
-    return {VIEWS: Feature(prepare, model.image.embed, recipe)} if views > 1 else {}
+    return {VIEWS: Feature(prepare, model.image.embed, recipe)}
 
 
 def all_views(batch: Batch) -> Tensor:
@@ -57,6 +60,8 @@ def surest_count(views: int, share: float) -> int:
 
 def jittered(crop: Tensor, copies: int, seed: int) -> Tensor:
     """Copies of a crop with its colours, pose and focus changed a little, as CoTTA and RMT use."""
+    from torchvision.transforms import v2
+
     height, width = crop.shape[1:]
     draw = v2.Compose(
         [
