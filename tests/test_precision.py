@@ -163,6 +163,21 @@ def test_the_converted_weights_give_exact_products_on_this_processor():
         assert torch.equal(found, levels.float() @ weight.float().T)
 
 
+@pytest.mark.skipif(not onednn.has_int8_convolution(), reason="no int8 kernels")
+@pytest.mark.parametrize("activation", [("none", ""), ("swish", ""), ("gelu", "none"), ("gelu", "tanh")])
+@pytest.mark.parametrize(("rows", "zero"), [(1, 24), (50, 128)])
+def test_an_int8_convolution_gives_what_the_product_does(rows, zero, activation):
+    generator = torch.Generator().manual_seed(0)
+    weight = torch.randint(-60, 60, (20, 48), generator=generator, dtype=torch.int8)
+    levels = torch.randint(256, (rows, 48), generator=generator, dtype=torch.uint8)
+    scales, bias = torch.rand(2, 20, generator=generator)
+    found, expected = (
+        kind(weight, scales)(levels, 1e-4, zero, bias, torch.float32, activation)
+        for kind in (onednn.Int8Convolution, onednn.Int8Product)
+    )
+    torch.testing.assert_close(found, expected)
+
+
 def test_small_pairs_fit_in_16_bits():
     converted = int8_vit.convert(layout_of(network_with(VIT).visual), small_pairs=True)
     for weight in (tensor for name, tensor in converted.items() if tensor.dtype == torch.int8):
@@ -188,7 +203,14 @@ def broken_private_operators(request, monkeypatch):
             return first
 
     def forget():
-        for name in ("has_bf16", "has_linear", "has_convolution", "has_int8", "has_full_int8"):
+        for name in (
+            "has_bf16",
+            "has_linear",
+            "has_convolution",
+            "has_int8",
+            "has_int8_convolution",
+            "has_full_int8",
+        ):
             getattr(onednn, name).cache_clear()
 
     with monkeypatch.context() as patch:

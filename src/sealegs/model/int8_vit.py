@@ -15,13 +15,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import conv2d, gelu, layer_norm, linear, scaled_dot_product_attention, silu
 
-from sealegs.model.onednn import Int8Product, fast_linear
+from sealegs.model.onednn import fast_linear, int8_product
 
 if TYPE_CHECKING:
     from sealegs.model.vit_layout import Layer, Layout
 
 # Stored conversions go by this. Raise it when `convert` gives other tensors.
-CONVERSION = 2
+CONVERSION = 3
 
 _LEVELS_A_DEVIATION = 32
 _MIDDLE = 128
@@ -31,6 +31,8 @@ _ZERO_AFTER_GELU = 24
 _QUICK_GELU_SLOPE = 1.702
 _ACTIVATIONS = {"quick": ("swish", ""), "none": ("gelu", "none"), "tanh": ("gelu", "tanh")}
 _NO_ACTIVATION = ("none", "")
+# These stay in fp32 in a tower with no norm before its first block. They would make most of SigLIP2's error.
+_FIRST_PRODUCTS = ("0.out", "0.widen", "0.narrow")
 
 
 def convert(layout: "Layout", *, small_pairs: bool) -> dict[str, Tensor]:
@@ -41,10 +43,15 @@ def convert(layout: "Layout", *, small_pairs: bool) -> dict[str, Tensor]:
     """
     rotation = _rotation(width := len(layout.blocks[0].out.bias))
     activation = list(_ACTIVATIONS).index(layout.activation)
-    # With no norm before it, the first block makes five sixths of SigLIP2's error in int8. It stays in fp32.
-    starts_with_a_norm = "first_norm.weight" in layout.ends
+    ends, starts_with_a_norm = dict(layout.ends), "first_norm.weight" in layout.ends
+    if not starts_with_a_norm:
+        # All that comes before the first block is then linear, and absorbs the rotation.
+        for name in ends.keys() & {"patches.weight", "patches.bias"}:
+            ends[name] = torch.tensordot(rotation, ends[name].double(), 1).float()
+        for name in ends.keys() & {"class_token", "positions"}:
+            ends[name] = (ends[name].double() @ rotation.T).float()
     converted = {
-        **{name: tensor.detach().clone().contiguous() for name, tensor in layout.ends.items()},
+        **{name: tensor.detach().clone().contiguous() for name, tensor in ends.items()},
         "rotation": rotation.float().contiguous(),
         "shape": torch.tensor([len(layout.blocks), layout.heads, activation]),
         "epsilon": torch.tensor(layout.epsilon, dtype=torch.float64),
@@ -53,7 +60,7 @@ def convert(layout: "Layout", *, small_pairs: bool) -> dict[str, Tensor]:
     # These work in place: freed copies would leave the process half a gigabyte larger for good.
     def keep(name: str, weight: Tensor, bias: Tensor) -> None:
         converted[f"{name}.bias"] = bias.float()
-        if name.startswith("0.") and not starts_with_a_norm:
+        if name in _FIRST_PRODUCTS and not starts_with_a_norm:
             converted[f"{name}.weight"] = weight.float().contiguous()
             return
         largest = torch.linalg.vector_norm(weight, torch.inf, dim=1)
@@ -117,25 +124,29 @@ class Int8ViT:
     def __call__(self, pixels: Tensor) -> Tensor:
         """The embedding of a batch of one."""
         ends = self._ends
-        x = fast_linear(self._tokens(pixels), ends["rotation"])
+        x = self._rotated_tokens(pixels)
         for block in self._blocks:
             # A tower with a class token reads nothing else from its last block.
             x = block(x, 1 if block is self._blocks[-1] and "class_token" in ends else len(x))
         if "class_token" not in ends:
-            return self._pooled_by_attention(self._norm("last_norm", fast_linear(x, ends["rotation"].T)))
+            return self._pooled_by_attention(x)
         x = self._norm("last_norm", x @ ends["rotation"])
         return x @ ends["projection"] if "projection" in ends else x
 
-    def _tokens(self, pixels: Tensor) -> Tensor:
+    def _rotated_tokens(self, pixels: Tensor) -> Tensor:
         ends, weight = self._ends, self._ends["patches.weight"]
         x = conv2d(pixels, weight, ends.get("patches.bias"), stride=weight.shape[2:])[0].flatten(1).T
         x = (torch.cat([ends["class_token"], x]) if "class_token" in ends else x) + ends["positions"]
-        return self._norm("first_norm", x) if "first_norm.weight" in ends else x
+        if "first_norm.weight" in ends:
+            return fast_linear(self._norm("first_norm", x), ends["rotation"])
+        return x.contiguous()
 
-    def _pooled_by_attention(self, tokens: Tensor) -> Tensor:
-        ends = self._ends
-        # Each head averages the tokens first, which spares making a value for each of them.
-        means = (ends["pool.scores"] @ tokens.T).softmax(dim=1) @ tokens
+    def _pooled_by_attention(self, x: Tensor) -> Tensor:
+        """Each head averages the tokens first. Only those means are turned back, scaled and made values."""
+        ends, (gain, shift) = self._ends, self._layer("last_norm")
+        tokens = layer_norm(x, x.shape[1:], eps=self._epsilon)
+        weights = (linear(ends["pool.scores"] * gain, ends["rotation"]) @ tokens.T).softmax(dim=1)
+        means = weights @ tokens @ ends["rotation"] * gain + shift
         values = (ends["pool.values.weight"] @ means[:, :, None]).reshape(1, -1) + ends["pool.values.bias"]
         x = linear(values, *self._layer("pool.out"))
         wide = _activate(linear(self._norm("pool.norm", x), *self._layer("pool.widen")), self._activation)
@@ -154,7 +165,7 @@ class _Block:
     ) -> None:
         self._qkv, self._out, self._widen, self._narrow = products
         self._heads, self._activation = heads, activation
-        self._bf16 = bf16 and isinstance(self._qkv, Int8Linear)
+        self._bf16 = bf16 and isinstance(self._out, Int8Linear)
 
     def __call__(self, x: Tensor, asked: int) -> Tensor:
         """The first `asked` tokens of its output. It overwrites `x`."""
@@ -173,7 +184,7 @@ class _Block:
 
 class Int8Linear:
     def __init__(self, weight: Tensor, scales: Tensor, bias: Tensor, epsilon: float) -> None:
-        self._product, self._bias, self._epsilon = Int8Product(weight, scales), bias.clone(), epsilon
+        self._product, self._bias, self._epsilon = int8_product(weight, scales), bias.clone(), epsilon
         self._gain = torch.full(weight.shape[1:], float(_LEVELS_A_DEVIATION))
         # The half makes the cut to an integer a rounding.
         self._offset = torch.full_like(self._gain, _MIDDLE + 0.5)

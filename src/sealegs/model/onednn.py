@@ -162,22 +162,65 @@ class Int8Product:
         return product
 
 
-def _is_exact(weight: Tensor) -> bool:
+class Int8Convolution:
+    """The same product as a 1 x 1 convolution. Without VNNI, oneDNN's product repacks its weights each call."""
+
+    # These are the stride, the padding, the dilation and the number of groups.
+    _GEOMETRY = ([1, 1], [0, 0], [1, 1], 1)
+
+    def __init__(self, weight: Tensor, scales: Tensor) -> None:
+        # Any zero but 0 has the weights packed with the sums that a zero needs.
+        packed = torch.ops.onednn.qconv_prepack(
+            weight[..., None, None], scales, 1.0, 1, *self._GEOMETRY, None
+        )
+        self._weights = (packed, scales.clone(), torch.zeros(len(weight), dtype=torch.long))
+
+    def __call__(
+        self,
+        levels: Tensor,
+        step: float,
+        zero: int,
+        bias: Tensor | None = None,
+        dtype: torch.dtype = torch.float32,
+        activation: tuple[str, str] = ("none", ""),
+    ) -> Tensor:
+        function, variant = activation
+        fused, picture = "none" if function == "gelu" else function, levels[None, None].permute(0, 3, 1, 2)
+        product: Tensor = torch.ops.onednn.qconv2d_pointwise.default(
+            picture, step, zero, *self._weights, bias, *self._GEOMETRY, 1.0, 0, dtype, fused, [], ""
+        )[0, :, 0].T
+        return torch.ops.aten.gelu_(product, approximate=variant) if function == "gelu" else product
+
+
+def int8_product(weight: Tensor, scales: Tensor) -> Int8Product | Int8Convolution:
+    """Give the quicker of the two on this processor."""
+    quicker = Int8Convolution if not has_full_int8() and has_int8_convolution() else Int8Product
+    return quicker(weight, scales)
+
+
+def _is_exact(weight: Tensor, kind: type[Int8Product | Int8Convolution] = Int8Product) -> bool:
     levels, bias = _integers(200, 256, 32, weight.shape[1]), _integers(1, 9, len(weight))
-    product = Int8Product(weight.to(torch.int8), torch.ones(len(weight)))(
-        levels.to(torch.uint8), 1.0, 128, bias
-    )
+    product = kind(weight.to(torch.int8), torch.ones(len(weight)))(levels.to(torch.uint8), 1.0, 128, bias)
     return torch.equal(product, linear(levels - 128, weight, bias))
+
+
+def _is_exact_for_small_pairs(kind: type[Int8Product | Int8Convolution]) -> bool:
+    first = _integers(1, 128, 64, 32, 1)
+    pairs = torch.cat([first, 128 - first], dim=2).flatten(1)
+    return _is_exact(pairs, kind) and _is_exact(-pairs, kind)
 
 
 @_probe
 def has_int8() -> bool:
     """Whether products are exact for weights of which no two neighbours add up to more than 128."""
-    first = _integers(1, 128, 64, 32, 1)
-    pairs = torch.cat([first, 128 - first], dim=2).flatten(1)
-    return (
-        torch.backends.cpu.get_cpu_capability().startswith("AVX") and _is_exact(pairs) and _is_exact(-pairs)
+    return torch.backends.cpu.get_cpu_capability().startswith("AVX") and _is_exact_for_small_pairs(
+        Int8Product
     )
+
+
+@_probe
+def has_int8_convolution() -> bool:
+    return _is_exact_for_small_pairs(Int8Convolution)
 
 
 @_probe
