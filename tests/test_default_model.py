@@ -11,6 +11,7 @@ from sealegs.cli import run
 from sealegs.methods import find_method, method_names
 from sealegs.model.backbones import BACKBONES, UNNAMED_MODEL, RecordedModel
 from sealegs.model.networks import open_network
+from sealegs.state import read_state
 
 IMAGES = [noise_image(seed) for seed in range(6)]
 
@@ -44,6 +45,14 @@ def test_an_embedding_file_brings_its_own_model(model, photos, tmp_path, capsys)
     assert run(["classify", str(file), str(file), "--classes", NAMES]) == 0
     assert run(["embed", str(file), "-o", str(tmp_path / "again.parquet")]) == 0
     assert capsys.readouterr().err.count(model.name) == 2
+
+
+@pytest.mark.parametrize("method", ["keel", "zero-shot"])
+def test_the_templates_suit_the_model_and_are_saved_as_a_number(method, model, siglip, tmp_path):
+    assert Classifier(["a", "b"], method, siglip).options.templates == 2
+    assert Classifier(CLASSES, method, model, templates=2).clone().options.templates == 2
+    Classifier(CLASSES, method, model).save(tmp_path / "state")
+    assert read_state(tmp_path / "state")[0].options["templates"] == 10
 
 
 @pytest.mark.parametrize("name", [UNNAMED_MODEL, "/a/folder/that/is/gone"])

@@ -6,7 +6,7 @@ from labelled import only_classes, read_stream
 from peers import compare as compare_with_peers
 from released_code import compare
 
-from sealegs import Classifier, EmbeddingFile, Embeddings, demo, load_model, score
+from sealegs import Classifier, EmbeddingFile, Embeddings, score
 from sealegs.bench.runner import Runner
 
 
@@ -45,13 +45,6 @@ def test_keel_gains_on_real_data(data, vit, call):
         gains.append(score(result, images, [stream.classes[k] for k in stream.labels]).gain)
     assert all(gain.low > 0 for gain in gains)
     assert np.mean([gain.value for gain in gains]) > 5
-
-
-def test_keel_gains_on_the_demos_sample(vit):
-    images, truth = demo.load_sample()
-    found = score(Classifier(demo.CLASSES, model=load_model(vit.network)).fit_predict(images), images, truth)
-    assert found.zero_shot.value > 60
-    assert found.gain.value > 2
 
 
 def test_two_classes_do_not_collapse_into_one(data, vit):

@@ -1,5 +1,7 @@
 """A second encoder's features, from images to files and back. A small stand-in plays DINOv2."""
 
+from contextlib import closing
+
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -18,6 +20,8 @@ from sealegs import (
     load_model,
 )
 from sealegs.cli import run
+from sealegs.inputs.encoder import encode
+from sealegs.inputs.source import Images, digest
 
 
 @pytest.fixture
@@ -90,6 +94,20 @@ def test_its_cached_features_serve_every_model(sealegs, model, other_model_folde
     for name in (model.name, other_model_folder):
         sealegs("embed", "photos", "-o", "e.parquet", "--model", f"{name}+dinov2", "--device", "cpu")
     assert [images for name, _, _, images in Cache().contents() if name == "dinov2"] == [12]
+
+
+@pytest.mark.usefixtures("no_download")
+def test_a_version_1_cache_gives_its_features_which_it_kept_under_the_model(model, photos):
+    cached = model.with_cache(Cache())
+    feature, maker = cached.features_with("dinov2")["dinov2"], cached.maker
+    settings = repr((maker.weights, "fp32", feature.recipe, maker.preprocessing, 336, 1))
+    unit = np.eye(384, dtype="<f4")[5]
+    with closing(Cache().connect()) as database, database:
+        database.execute("INSERT INTO kinds VALUES (1, ?, '', '', '')", (settings,))
+        row = (digest((photos / "00.png").read_bytes()), unit.tobytes())
+        database.execute("INSERT INTO features VALUES (1, ?, '<f4 384', ?)", row)
+    [chunk] = encode(Images([photos / "00.png"]), cached, {"dinov2": feature})
+    assert chunk.batch.tensors["dinov2"].tolist() == [unit.tolist()]
 
 
 @pytest.mark.usefixtures("no_download")

@@ -146,6 +146,15 @@ def test_a_restart_picks_up_every_stream_whole(serving):
         assert client.get("/streams").json() == before
 
 
+def test_a_restart_with_no_model_named_takes_that_of_the_saved_streams(serving, model):
+    with serving(method="keel") as client:
+        post(client, "cam", FRAMES[:3])
+        before = client.get("/streams").json()
+    with serving(method="keel", model=None, device="cpu") as client:
+        assert client.get("/streams").json() == before
+        assert client.get("/ready").json()["model"] == model.name
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

@@ -320,6 +320,7 @@ class Classifier:
         return self._assembly.learner if self._assembly else None
 
     def _assemble(self, model: Model) -> Assembly:
+        self.options = self.options.for_model(model)
         return assemble(self.classes, self.method_name, self._method_type, self.options, model, self.seed)
 
     def _source(self, images: Inputs) -> Source:

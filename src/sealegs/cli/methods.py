@@ -22,6 +22,7 @@ def methods(
             console.print(paragraph.replace("\n", " "), end="\n\n")
         table = Table("Option", "Default", "Meaning", box=None)
         for option, field in method.options_type.model_fields.items():
-            table.add_row(option, "" if field.default is None else str(field.default), field.description)
+            meaning = " ".join((field.description or "").split())
+            table.add_row(option, "" if field.default is None else str(field.default), meaning)
         console.print(table)
         console.print()

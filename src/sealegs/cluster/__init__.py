@@ -18,7 +18,7 @@ from sealegs.cluster.jobs import Encoding, Labelling, Setup, features_of, portio
 from sealegs.cluster.session import Session, Workers, ray_session
 from sealegs.errors import SealegsError
 from sealegs.extras import require_extra
-from sealegs.inputs.encoder import encode
+from sealegs.inputs.encoder import encode, warm_up
 from sealegs.inputs.source import Source
 from sealegs.model.clip import Model
 from sealegs.result import Result
@@ -106,6 +106,9 @@ class Cluster:
             yield from encode(source, model, features(model))
             return
         model = model.with_cache(choose_cache(source.cache, model.cache))
+        if model.cache and "int8" in model.precision and not self.workers.gpus:
+            # Workers that share this cache then find the converted encoder, and load no weights.
+            warm_up(features(model))
         job = Encoding(self._setup(model, max(int(self.workers.cores), 1)), features)
         split = None if source.has_files else partial(shards_of, Path.cwd())
         for shard in self.session.map(job, portions(source, self.workers.count), self.workers, split):

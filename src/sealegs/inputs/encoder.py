@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 from PIL.Image import Image
+from PIL.Image import new as new_image
 from torch import Tensor
 
 from sealegs.batch import Batch, Feature
@@ -45,6 +46,13 @@ def encode(source: Source, model: Model, features: Mapping[str, Feature]) -> Ite
             yield from encoder.finished(encoder.batches_ahead)
         encoder.send()
         yield from encoder.finished(0)
+
+
+def warm_up(features: Mapping[str, Feature]) -> None:
+    """Load and convert the encoders of these embeddings now, and not at the first image."""
+    for feature in features.values():
+        if feature.width:
+            feature.encode(feature.prepare(new_image("RGB", (32, 32)))[None])
 
 
 @dataclass

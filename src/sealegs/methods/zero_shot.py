@@ -5,18 +5,18 @@ from torch import Tensor
 
 from sealegs.batch import Batch, Feature
 from sealegs.methods.parts.method import Method
-from sealegs.methods.parts.options import EnsembleOptions
+from sealegs.methods.parts.options import FewTemplatesOptions
 from sealegs.methods.parts.views import MOST_VIEWS, all_views, crop_features
 from sealegs.model.backbones import DEFAULT_MODEL
 
 
-class ZeroShotOptions(EnsembleOptions):
+class ZeroShotOptions(FewTemplatesOptions):
     views: int = Field(1, ge=1, le=MOST_VIEWS)
     """Above 1, the mean over the centre crop and the random crops that tpt, memo and zero see."""
 
 
 class ZeroShot(Method[ZeroShotOptions]):
-    """Plain CLIP: each image takes the class whose text is nearest. Nothing is learned.
+    """The model alone: each image takes the class whose text is nearest. Nothing is learned.
 
     Radford et al., "Learning Transferable Visual Models From Natural Language Supervision", 2021.
 

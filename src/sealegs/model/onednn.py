@@ -163,7 +163,7 @@ class Int8Product:
 
 
 class Int8Convolution:
-    """The same product as a 1 x 1 convolution. Without VNNI, oneDNN's product repacks its weights each call."""
+    """The same product as a 1 x 1 convolution. Without VNNI, a product repacks its weights at each call."""
 
     # These are the stride, the padding, the dilation and the number of groups.
     _GEOMETRY = ([1, 1], [0, 0], [1, 1], 1)

@@ -6,11 +6,10 @@ from concurrent.futures import Future, wait
 from functools import partial
 from typing import Self, TypeVar
 
-from PIL import Image
-
 from sealegs.atomic import remove_drafts
 from sealegs.classifier import Classifier
 from sealegs.errors import SealegsError, brief
+from sealegs.inputs.encoder import warm_up
 from sealegs.inputs.source import Item, Source
 from sealegs.model import workers
 from sealegs.result import Result
@@ -37,10 +36,7 @@ class Service:
         self._folder, self._save_seconds, self._warn = folder, save_seconds, warn
         # A method that cannot take an open stream says so now.
         template.prepare(recorded_model_in(folder.path)).step([])
-        # The first frame must not wait for an encoder to be converted.
-        for feature in template.features.values():
-            if feature.width:
-                feature.encode(feature.prepare(Image.new("RGB", (32, 32)))[None])
+        warm_up(template.features)
         self._streams = {
             name: self._stream(name, partial(_given, classifier), stats)
             for name, classifier, stats in list(folder.saved_streams(template))

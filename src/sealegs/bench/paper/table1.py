@@ -15,7 +15,7 @@ STAND_INS = ("caltech101", "eurosat")
 _ONE_PROMPT = {"templates": 1}
 _ON_EMBEDDINGS = {
     "Zero-shot, one prompt": Contender("zero-shot", _ONE_PROMPT),
-    "Zero-shot, 10 templates": Contender("zero-shot"),
+    "Zero-shot, 10 templates": Contender("zero-shot", {"templates": 10}),
     "TENT": Contender("tent"),
     "Pseudo-label": Contender("pseudo-label"),
     "SAR": Contender("sar"),

@@ -10,7 +10,7 @@ from sealegs.methods.keel.consensus import Consensus, calibrating_temperature
 from sealegs.methods.keel.memory import RecentImages
 from sealegs.methods.keel.sequence import along_sequence
 from sealegs.methods.parts.method import LearningMethod
-from sealegs.methods.parts.options import EnsembleOptions
+from sealegs.methods.parts.options import FewTemplatesOptions
 from sealegs.methods.parts.templates import Wordings
 from sealegs.model.backbones import DEFAULT_MODEL
 from sealegs.model.clip import Model
@@ -20,7 +20,7 @@ _FRAMES_IN_A_CHAIN = 100
 _LEAST_FOR_A_BASE = 100
 
 
-class KeelOptions(EnsembleOptions):
+class KeelOptions(FewTemplatesOptions):
     sequence: bool = False
     """Consecutive frames tend to show one class, as in video, so each may borrow from those beside it."""
     second_encoder: Literal["none", "dinov2"] = "none"

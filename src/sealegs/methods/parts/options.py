@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
 from sealegs.errors import SealegsError, quoted
 from sealegs.methods.parts.templates import PHOTO_TEMPLATE, Templates, chosen_templates
+from sealegs.model.clip import Model
 
 
 class Options(BaseModel):
@@ -25,6 +26,10 @@ class Options(BaseModel):
     def fixed_templates(self) -> tuple[str, ...]:
         """The prompts of the zero-shot classifier that the method starts from and is compared with."""
         return (PHOTO_TEMPLATE,)
+
+    def for_model(self, model: Model) -> Self:
+        """Settle any default that depends on the model. A state and a benchmark record what this gives."""
+        return self
 
     @classmethod
     def parse(cls, method: str, given: Mapping[str, Any]) -> Self:
@@ -64,3 +69,16 @@ class EnsembleOptions(Options):
 
     def fixed_templates(self) -> tuple[str, ...]:
         return chosen_templates(self.templates)
+
+
+class FewTemplatesOptions(EnsembleOptions):
+    """SigLIP2 takes twenty times CLIP's time over a prompt, and gains nothing from more than a few."""
+
+    templates: Templates = 2
+    """How many built-in templates to average (1 is "a photo of a {}."), or your own, joined by |.
+    With another model than SigLIP2, the default is 10."""
+
+    def for_model(self, model: Model) -> Self:
+        if "templates" in self.model_fields_set or any(part.short_name == "SigLIP2" for part in model.parts):
+            return self
+        return self.model_copy(update={"templates": EnsembleOptions().templates})
