@@ -136,7 +136,10 @@ def test_duplicate_classes_warn_in_one_line(sealegs):
         ("classify photos --classes a,b --set lr", "OPTION=VALUE"),
         ("classify photos --classes a,b --set lr=1 --set lr=2", "set twice"),
         ("classify photos --classes a,b --set memory=big", "the option memory cannot be 'big'"),
-        ("classify photos --classes a,b --model magic", "unknown model 'magic'; choose from ViT-B/16, RN50"),
+        (
+            "classify photos --classes a,b --model magic",
+            "unknown model 'magic'; choose from SigLIP2, ViT-B/16",
+        ),
         ("classify photos --classes a,b --model empty", "cannot get the weights"),
         ("classify e.parquet --classes a,b --model other", "e.parquet was made by the model"),
         ("classify junk.parquet --classes a,b", "cannot read junk.parquet as a Parquet file"),
@@ -213,14 +216,14 @@ def test_weights_that_cannot_be_had_get_one_line(photos, tmp_path):
     )
     [line] = done.stderr.splitlines()
     assert done.returncode == 1
-    assert line.startswith("error: cannot get the weights of 'ViT-B/16'")
+    assert line.startswith("error: cannot get the weights of 'SigLIP2'")
 
 
 def test_a_terminal_gets_a_progress_bar(sealegs, monkeypatch):
     monkeypatch.setenv("TTY_COMPATIBLE", "1")
     monkeypatch.setenv("TERM", "xterm")
     shown = sealegs("classify", "photos", "--classes", NAMES).err
-    assert all(part in shown for part in ("Encoding", "Learning", "12/12"))
+    assert all(part in shown for part in ("Encoding", "Learning", "12 of 12"))
 
 
 @pytest.mark.parametrize("command", [[], ["classify"], ["embed"], ["cache"], ["methods"], ["demo"]])
@@ -237,11 +240,9 @@ def test_help_does_not_import_torch(command):
 
 def test_the_demo_scores_the_packaged_sample(sealegs, model, tmp_path):
     output, (images, truth) = sealegs("demo").out, demo.load_sample()
-    contenders = [("zero-shot", {"templates": 1}), ("zero-shot", {}), ("keel", {})]
-    results = [
-        Classifier(demo.CLASSES, name, model, **options).fit_predict(images) for name, options in contenders
-    ]
+    contenders = ("zero-shot", "keel")
+    results = [Classifier(demo.CLASSES, name, model).fit_predict(images) for name in contenders]
     right = [int(np.equal(result.labels, truth).sum()) for result in results]
     assert [*map(int, re.findall(r"\((\d+) of 300\)", output))] == right
     assert len(set(right)) > 1
-    assert f"<td>keel<td>{right[2] / 3:.1f}%" in (tmp_path / "sealegs-demo.html").read_text()
+    assert f"<td>keel<td>{right[1] / 3:.1f}%" in (tmp_path / "sealegs-demo.html").read_text()

@@ -13,7 +13,7 @@ import torch
 from sealegs.assembly import Assembly, assemble
 from sealegs.batch import Feature
 from sealegs.cache import CacheChoice
-from sealegs.errors import SealegsError, quoted
+from sealegs.errors import SealegsError
 from sealegs.inputs.classes import ClassSpec, as_classes
 from sealegs.inputs.embeddings import Encoded
 from sealegs.inputs.encoder import encode
@@ -247,18 +247,7 @@ class Classifier:
 
         `notes` is any JSON of your own, which is kept in the file's header.
         """
-        model = self.model
-        description = Description(
-            method=self.method_name,
-            options=self.options.model_dump(mode="json"),
-            classes=self.classes,
-            model=model.name,
-            model_fingerprint=model.fingerprint,
-            seed=self.seed,
-            dropped_updates=self.dropped_updates,
-            notes=notes or {},
-        )
-        write_state(Path(path), description, self._learner.state() if self._learner else {})
+        write_state(Path(path), self._description(notes), self._learner.state() if self._learner else {})
 
     @classmethod
     @own_torch_modes()
@@ -300,19 +289,7 @@ class Classifier:
         options: Mapping[str, Any],
     ) -> None:
         """Refuse settings that differ from those loaded from `path`. None stands for no setting."""
-        if classes not in (None, self.classes):
-            names = quoted(",".join(spec.label for spec in self.classes))
-            raise SealegsError(f"{path} was saved with other classes, or in another order: {names}")
-        if seed not in (None, self.seed):
-            raise SealegsError(
-                f"{path} was saved with --seed {self.seed}, not {seed}; it cannot take another seed"
-            )
-        parsed = self.options.parse(self.method_name, options)
-        for name in options:
-            if (asked := getattr(parsed, name)) != (own := getattr(self.options, name)):
-                raise SealegsError(
-                    f"{path} was saved with {name}={own}, not {asked}; it cannot take other options"
-                )
+        self._description().check_settings(path, classes, seed, self.options.parse(self.method_name, options))
 
     @property
     def _learner(self) -> Learner | None:
@@ -322,6 +299,19 @@ class Classifier:
     def _assemble(self, model: Model) -> Assembly:
         self.options = self.options.for_model(model)
         return assemble(self.classes, self.method_name, self._method_type, self.options, model, self.seed)
+
+    def _description(self, notes: dict[str, Any] | None = None) -> Description:
+        # The model comes first, since loading it settles the options.
+        return Description(
+            model=self.model.name,
+            model_fingerprint=self.model.fingerprint,
+            method=self.method_name,
+            options=self.options.model_dump(mode="json"),
+            classes=self.classes,
+            seed=self.seed,
+            dropped_updates=self.dropped_updates,
+            notes=notes or {},
+        )
 
     def _source(self, images: Inputs) -> Source:
         source = as_source(images)

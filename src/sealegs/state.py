@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from sealegs.atomic import write_atomically
-from sealegs.errors import SealegsError, brief
+from sealegs.errors import SealegsError, brief, quoted
 from sealegs.inputs.classes import ClassSpec
 from sealegs.methods import MethodChoice, is_outside, name_of
 from sealegs.model.backbones import RecordedModel
@@ -40,6 +40,23 @@ class Description(BaseModel):
 
     def recorded_model(self, path: object) -> RecordedModel:
         return RecordedModel(f"the state file {path}", self.model, self.model_fingerprint)
+
+    def check_settings(
+        self, path: object, classes: tuple[ClassSpec, ...] | None, seed: int | None, options: BaseModel
+    ) -> None:
+        """Refuse settings that differ from these. None stands for no setting, as does an unset option."""
+        if classes not in (None, self.classes):
+            names = quoted(",".join(spec.label for spec in self.classes))
+            raise SealegsError(f"{path} was saved with other classes, or in another order: {names}")
+        if seed not in (None, self.seed):
+            raise SealegsError(
+                f"{path} was saved with --seed {self.seed}, not {seed}; it cannot take another seed"
+            )
+        for name, asked in options.model_dump(mode="json", exclude_unset=True).items():
+            if asked != (own := self.options[name]):
+                raise SealegsError(
+                    f"{path} was saved with {name}={own}, not {asked}; it cannot take other options"
+                )
 
     def method_to_load(self, path: object, given: MethodChoice | None) -> MethodChoice:
         if given is None:

@@ -19,6 +19,9 @@ def loading_progress(progress: Progress) -> Iterator[None]:
     Args:
         progress: It is called with a stage's name, the megabytes or prompts done, and their total.
 
+    Raises:
+        Nothing of its own.
+
     Example:
         >>> with loading_progress(print):
         ...     classifier = Classifier(["forest", "river"], model="SigLIP2")
