@@ -1,6 +1,8 @@
 """Which model runs when none is named, and every method on SigLIP2's kind of model."""
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import torch
 from helpers import CLASSES, NAMES, noise_image, vectors
@@ -67,6 +69,14 @@ def test_a_recorded_model_that_is_unknown_names_the_file():
         Classifier(CLASSES).prepare(RecordedModel("e.parquet", "theirs", None))
 
 
+def test_an_embedding_file_cannot_choose_a_repository_to_download(tmp_path, monkeypatch):
+    monkeypatch.setattr("sealegs.model.networks.open_network", None)
+    columns = {"path": ["a"], "embedding": [[1.0, 0.0]]}
+    pq.write_table(pa.table(columns, metadata={"model": "hf-hub:some/one"}), file := tmp_path / "e.parquet")
+    with pytest.raises(SealegsError, match="the model 'hf-hub:some/one'; give that model"):
+        Classifier(CLASSES).predict(EmbeddingFile(file))
+
+
 def test_a_wrong_keyword_is_refused_before_any_model_is_loaded():
     with pytest.raises(SealegsError, match="cannot use device"):
         Classifier(CLASSES, device="abacus")
@@ -115,7 +125,9 @@ def test_the_real_prompt_starts_as_its_words(siglip):
     texts = ["a photo of a cat.", "a photo of a 森林."]
     context = siglip.text.token_vectors(siglip.text.word_tokens("a photo of a"))
     assert len(context) == 4
-    torch.testing.assert_close(siglip.text.with_context(texts, 0)(context), siglip.text.embed(texts))
+    torch.testing.assert_close(
+        siglip.text.with_context(texts, 0)(context), siglip.text.sum_of_embeddings([texts], None)
+    )
 
 
 def scene(width, house_at=None, tree_at=None):

@@ -1,5 +1,7 @@
 """Several models as one."""
 
+from pathlib import Path
+
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -74,8 +76,19 @@ def test_arrays_come_one_for_each_part(joined):
 @pytest.mark.parametrize(("method", "options"), [("scp", {}), ("zero", {}), ("tent", {"tune": "norm"})])
 def test_a_method_that_needs_one_model_says_so(joined, method, options):
     with pytest.raises(SealegsError, match="takes a single model, not the join"):
-        Classifier(CLASSES, method, joined, **options).predict(IMAGES)
+        Classifier(CLASSES, method, joined, **options)
 
 
-def test_a_folder_with_a_plus_in_its_name_is_one_model(tmp_path):
-    assert len(load_model(write_tiny_siglip(tmp_path / "c++"), device="cpu").parts) == 1
+def test_a_plus_in_a_folders_path_splits_nothing(model, tmp_path, monkeypatch):
+    monkeypatch.chdir(write_tiny_siglip(tmp_path / "c++"))
+    assert len(load_model(str(tmp_path / "c++"), device="cpu").parts) == 1
+    Classifier(CLASSES, model=f".+{model.name}", device="cpu").save("../state")
+    assert len(Classifier.load("../state", device="cpu").model.parts) == 2
+
+
+def test_a_models_folder_named_best_is_not_passed_over(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    folder = write_tiny_siglip(tmp_path / "best")
+    assert {load_model(name, device="cpu").name for name in ("./best", Path("best"))} == {str(folder)}
+    with pytest.raises(SealegsError, match=r"give \./best for that"):
+        load_model("best")

@@ -65,6 +65,13 @@ def test_sar_tunes_all_but_the_top_norm_layers(model):
     assert_close(sar.method.state()["values"], start - LR * gradient)
 
 
+def test_sar_leaves_the_top_of_a_timm_tower_alone_too(siglip_folder):
+    sar = Classifier(CLASSES, "sar", siglip_folder, device="cpu", tune="norm")
+    _, tuned = plain_tower(sar.model, skipped=("trunk.blocks.3", "trunk.norm", "trunk.attn_pool"))
+    assert len(tuned) == 12
+    assert torch.equal(sar.method.state()["values"], flat(tuned))
+
+
 def test_a_frame_takes_its_batch_statistics_with_the_frames_before_it(model):
     def new():
         return Classifier(CLASSES, "tent", model, tune="norm", batch_size=6)

@@ -32,7 +32,9 @@ def assert_equals_encode_text(model, names):
     packed = model.text.with_context(texts, 1)(context)
     padded = encode_padded(model, texts, context)
     torch.testing.assert_close(packed, padded, atol=1e-4, rtol=0)
-    torch.testing.assert_close(model.text.embed(texts), encode_padded(model, texts), atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        model.text.sum_of_embeddings([texts], None), encode_padded(model, texts), atol=1e-4, rtol=0
+    )
 
     ours, theirs = (
         torch.autograd.grad((torch.nn.functional.normalize(e) * direction).sum(), context)[0]
@@ -99,7 +101,9 @@ def test_on_cuda_imagenet_is_one_chunk_of_few_lengths(model, monkeypatch):
 
 @given(st.lists(st.text("ab !.é", max_size=12), min_size=1, max_size=6))
 def test_any_texts_embed_as_encode_text_does(model, texts):
-    torch.testing.assert_close(model.text.embed(texts), encode_padded(model, texts), atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        model.text.sum_of_embeddings([texts], None), encode_padded(model, texts), atol=1e-4, rtol=0
+    )
 
 
 def test_packing_holds_no_padding_and_the_prefix_once():

@@ -51,8 +51,23 @@ def test_weights_that_change_in_their_folder_are_noticed(model_folder, other_mod
     not_yet_loaded = load_model(folder, device="cpu")
     shutil.copy(other_model_folder / "open_clip_model.safetensors", folder)
     np.testing.assert_array_equal(probabilities(folder), probabilities(other_model_folder, cache=False))
-    with pytest.raises(SealegsError, match="have changed; run this again"):
+    with pytest.raises(SealegsError, match="has changed or gone since its model was loaded"):
         Classifier(["new", "words"], model=not_yet_loaded)
+
+
+def test_published_weights_that_change_are_noticed_when_they_are_next_read(
+    model_folder, other_model_folder, monkeypatch
+):
+    def publish(folder):
+        monkeypatch.setattr(networks, "open_network", lambda _, device: read(str(folder), device))
+
+    read = networks.open_network
+    publish(model_folder)
+    probabilities("RN50")
+    publish(other_model_folder)
+    with pytest.raises(SealegsError, match="have changed; run this again"):
+        probabilities("RN50")
+    np.testing.assert_array_equal(probabilities("RN50"), probabilities("RN50", cache=False))
 
 
 def test_other_classes_and_weights_get_their_own(model_folder, other_model_folder):

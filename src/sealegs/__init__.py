@@ -1,4 +1,4 @@
-"""Label images from class names alone with CLIP, and adapt to them with no labels."""
+"""Label images from class names alone, and adapt to them with no labels."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

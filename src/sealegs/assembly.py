@@ -39,6 +39,8 @@ def assemble(
     columns = _first_twins(classes, model)
     columns = columns if method_type.keeps_twin_classes else list(dict.fromkeys(columns))
     method = method_type(model, [classes[k].wordings for k in columns], options, seed)
+    # A feature that this model cannot give is refused now, and not at the first image.
+    method.features()
     learner = Learner(method) if isinstance(method, LearningMethod) else None
     return Assembly(Labeller(classes, method_name, method, np.array(columns)), learner)
 

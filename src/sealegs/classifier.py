@@ -297,8 +297,10 @@ class Classifier:
         return self._assembly.learner if self._assembly else None
 
     def _assemble(self, model: Model) -> Assembly:
-        self.options = self.options.for_model(model)
-        return assemble(self.classes, self.method_name, self._method_type, self.options, model, self.seed)
+        options = self.options.for_model(model)
+        assembly = assemble(self.classes, self.method_name, self._method_type, options, model, self.seed)
+        self.options = options
+        return assembly
 
     def _description(self, notes: dict[str, Any] | None = None) -> Description:
         # The model comes first, since loading it settles the options.

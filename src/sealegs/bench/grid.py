@@ -14,7 +14,7 @@ from sealegs.bench.streams import CONTINUAL, Stream, check_kind, continual_strea
 from sealegs.errors import SealegsError, quoted
 from sealegs.inputs.embeddings import EmbeddingFile
 from sealegs.methods import find_method
-from sealegs.model.backbones import BACKBONES, PAPER_MODELS, SECOND_ENCODERS, names_in
+from sealegs.model.backbones import BACKBONES, PAPER_MODEL, SECOND_ENCODERS, names_in
 
 
 def contenders_from(methods: Sequence[str], settings: Mapping[str, str]) -> list[Contender]:
@@ -98,6 +98,4 @@ class Grid:
             return self.model
         # Only short names are taken, since a file must not choose what is downloaded.
         made_by = labelled.content.model_name if isinstance(labelled.content, EmbeddingFile) else None
-        return (
-            made_by if made_by and {*names_in(made_by)} <= {*BACKBONES, *SECOND_ENCODERS} else PAPER_MODELS[0]
-        )
+        return made_by if made_by and {*names_in(made_by)} <= {*BACKBONES, *SECOND_ENCODERS} else PAPER_MODEL

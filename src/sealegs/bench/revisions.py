@@ -12,7 +12,7 @@ _METHODS_FOLDER = Path(methods.__file__).parent
 
 # Stored runs name each method by its digest at 0.1.0. While `methods/` has this digest, those still hold.
 # After an edit there, put in the new digest, and delete the line of any method whose results have changed.
-CHECKED_SOURCE = "a5ffb285375cdc55"
+CHECKED_SOURCE = "6023b6c3d4313daa"
 _RELEASED = {
     "cotta": "78c77eeb3a012c14",
     "keel": "317d5691e62a7647",

@@ -12,7 +12,7 @@ from sealegs.cli.flags import flag
 from sealegs.cli.terminal import say, show_progress
 from sealegs.errors import SealegsError, quoted
 from sealegs.methods import DEFAULT_METHOD
-from sealegs.model.backbones import PAPER_MODELS
+from sealegs.model.backbones import PAPER_MODEL, PAPER_MODELS
 
 if TYPE_CHECKING:
     from sealegs.bench.records import Protocol
@@ -34,7 +34,7 @@ Data = Annotated[
 Output = Annotated[Path, flag("FOLDER", "Holds the tables, the runs and the encodings.", "--output", "-o")]
 Seed = Annotated[int, flag("N", "Sets orders, subsets, views and corruptions.", min=0)]
 Model = Annotated[
-    str | None, flag("NAME", flags.MODEL_HELP, "--model", show_default=f"a file's own, or {PAPER_MODELS[0]}")
+    str | None, flag("NAME", flags.MODEL_HELP, "--model", show_default=f"a file's own, or {PAPER_MODEL}")
 ]
 Limit = Annotated[int | None, flag("N", "A random subset of each set.", min=1)]
 Methods = Annotated[list[str] | None, flag("NAMES", "Names or module:Class, between commas.", "--method")]
@@ -118,7 +118,7 @@ def table1(
 
     folders, limits = DataFolders(data or ()), Subsets(limit, pixel_limit, view_limit)
     with _running(output, seed, device) as runner:
-        tables, entries = run_table1(runner, folders, PAPER_MODELS[0] if model is None else model, limits)
+        tables, entries = run_table1(runner, folders, PAPER_MODEL if model is None else model, limits)
     _report(output / "table1", tables, entries)
 
 
@@ -176,7 +176,7 @@ def rates(
     from sealegs.bench.finding import DataFolders
     from sealegs.bench.paper.rates import METHODS, SETS, search_rates
 
-    folders, chosen = DataFolders(data or ()), PAPER_MODELS[0] if model is None else model
+    folders, chosen = DataFolders(data or ()), PAPER_MODEL if model is None else model
     with _running(output, seed, device) as runner:
         table, entries = search_rates(runner, folders, chosen, _distinct(methods) or METHODS, sets or SETS)
     _report(output / "rates", [table], entries)

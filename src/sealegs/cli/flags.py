@@ -15,7 +15,7 @@ from sealegs.extras import require_extra
 from sealegs.inputs.class_files import read_classes
 from sealegs.inputs.classes import ClassSpec, as_classes, split_names
 from sealegs.methods import DEFAULT_METHOD, find_method, method_names
-from sealegs.model.backbones import BACKBONES, DEFAULT_MODEL, PAPER_MODELS, PRECISIONS
+from sealegs.model.backbones import BACKBONES, DEFAULT_MODEL, PAPER_MODEL, PRECISIONS
 
 if TYPE_CHECKING:
     from sealegs import Classifier
@@ -58,7 +58,7 @@ Model = Annotated[
         "NAME",
         MODEL_HELP,
         "--model",
-        show_default=f"a file's own, or {DEFAULT_MODEL}, or {PAPER_MODELS[0]} for a paper's method",
+        show_default=f"a file's own, or {DEFAULT_MODEL}, or {PAPER_MODEL} for a paper's method",
     ),
 ]
 Device = Annotated[str, flag("NAME", "auto, cpu, cuda, cuda:N or mps.", "--device")]
@@ -110,7 +110,7 @@ def _print_version(asked: bool) -> None:
 def before_any_command(
     _: Annotated[bool, flag("", "Print the version.", "--version", callback=_print_version)] = False,
 ) -> None:
-    """Label images from class names alone with CLIP, and adapt to them with no labels."""
+    """Label images from class names alone, and adapt to them with no labels."""
 
 
 class RayFlags(NamedTuple):

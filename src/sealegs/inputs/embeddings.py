@@ -101,7 +101,9 @@ class EmbeddingFile(Source):
         self.model_name = self._metadata.get(MODEL_KEY)
         if self.model_name is not None:
             fingerprint = self._metadata.get(FINGERPRINT_KEY)
-            self.recorded_model = RecordedModel(str(self.path), self.model_name, fingerprint)
+            self.recorded_model = RecordedModel(
+                str(self.path), self.model_name, fingerprint, from_anyone=True
+            )
         self._texts = ["path", *(["error"] if "error" in schema.names else [])]
         for name in (*self._texts, EMBEDDING):
             if (count := schema.names.count(name)) != 1:
@@ -189,7 +191,7 @@ def _stored_widths(features: Mapping[str, Feature], stored: Collection[str]) -> 
         flag = f"--second-encoder {missing}" if missing in SECOND_ENCODERS else "and the same --model"
         raise SealegsError(
             f"these embeddings have no {missing} features; give the images, or store every kind with "
-            f"sealegs embed {flag}"
+            f"sealegs embed {flag}, or pass Embeddings(array, {missing}=...)"
         )
     return widths
 
@@ -198,9 +200,10 @@ def _check_width(name: str, found: int, width: int, model: Model) -> None:
     if found == width:
         return
     if name != EMBEDDING:
+        makers = dict(zip(model.embedding_features, (part.name for part in model.parts), strict=True))
         raise SealegsError(
-            f"the {name} features come from another model: they have {found} dimensions, and {name!r} "
-            f"makes {width}"
+            f"the {name} features come from another model: they have {found} dimensions, and "
+            f"{makers.get(name, name)!r} makes {width}"
         )
     likely = "".join(
         f', such as model="{short_name}" or --model {short_name}'

@@ -18,7 +18,7 @@ _ADAM_EPSILON = 1e-8
 
 class TPTOptions(Options):
     views: int = Field(64, ge=2, le=MOST_VIEWS)
-    """The centre crop, and random crops with flips to make up this number."""
+    """The model's own view, and random crops with flips to make up this number."""
     keep: float = Field(0.1, gt=0, le=1)
     """The share of the views, those of lowest entropy, that the loss is taken over."""
     augmix: bool = False

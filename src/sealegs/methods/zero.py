@@ -13,7 +13,7 @@ from sealegs.methods.parts.views import MOST_VIEWS, all_views, crop_features, su
 
 class ZeroOptions(EnsembleOptions):
     views: int = Field(64, ge=2, le=MOST_VIEWS)
-    """The centre crop, and random crops with flips to make up this number."""
+    """The model's own view, and random crops with flips to make up this number."""
     keep: float = Field(0.3, gt=0, le=1)
     """The share of the views, those of lowest entropy, that vote."""
 

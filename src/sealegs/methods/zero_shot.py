@@ -12,7 +12,7 @@ from sealegs.model.backbones import DEFAULT_MODEL
 
 class ZeroShotOptions(FewTemplatesOptions):
     views: int = Field(1, ge=1, le=MOST_VIEWS)
-    """Above 1, the mean over the centre crop and the random crops that tpt, memo and zero see."""
+    """Above 1, the mean over the model's own view and the random crops that tpt, memo and zero see."""
 
 
 class ZeroShot(Method[ZeroShotOptions]):

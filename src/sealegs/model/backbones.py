@@ -1,17 +1,20 @@
 """The models that have short names, and how a name says that models are joined."""
 
-from pathlib import Path
+import os
 from typing import NamedTuple
 
 from sealegs.errors import SealegsError
 
 DEFAULT_MODEL = "SigLIP2"
-PAPER_MODELS = ("ViT-B/16", "RN50")
+PAPER_MODEL = "ViT-B/16"
+PAPER_MODELS = (PAPER_MODEL, "RN50")
+HUB_PREFIX = "hf-hub:"
 UNNAMED_MODEL = "(an open_clip module)"
 PRECISIONS = ("auto", "fp32", "int8", "bf16", "fp16")
 JOIN = "+"
 # Files record the join itself, so this may change from one release to the next.
 BEST = "SigLIP2+ViT-B/16+dinov2"
+_MOST_PLUS_SIGNS = 32
 
 
 class Backbone(NamedTuple):
@@ -46,12 +49,14 @@ def short_name_of(fingerprint: str | None) -> str | None:
 
 
 def names_in(name: str) -> list[str]:
-    """Split the name of a join. A folder whose own name holds a plus is one model."""
-    if name == "best":
-        name = BEST
-    elif JOIN not in name or Path(name).is_dir():
-        return [name]
-    return [part.strip() for part in name.split(JOIN)]
+    """Split the name of a join. A plus in the path of a folder splits nothing."""
+    pieces, names = (BEST if name == "best" else name).split(JOIN, _MOST_PLUS_SIGNS), []
+    while pieces:
+        lengths = range(len(pieces), 1, -1)
+        length = next((n for n in lengths if os.path.isdir(JOIN.join(pieces[:n]).strip())), 1)  # noqa: PTH112
+        names.append(JOIN.join(pieces[:length]))
+        del pieces[:length]
+    return names if len(names) == 1 else [each.strip() for each in names]
 
 
 class RecordedModel(NamedTuple):
@@ -60,12 +65,17 @@ class RecordedModel(NamedTuple):
     file: str
     name: str
     fingerprint: str | None
+    from_anyone: bool = False
+    """Whether other programs write such files. One of those cannot choose a repository to download."""
 
     def name_to_load(self) -> str:
-        gone = any(Path(part).is_absolute() and not Path(part).is_dir() for part in names_in(self.name))
-        if not gone and self.name != UNNAMED_MODEL:
+        names = names_in(self.name)
+        on_the_hub = self.from_anyone and any(name.startswith(HUB_PREFIX) for name in names)
+        gone = any(os.path.isabs(name) and not os.path.isdir(name) for name in names)  # noqa: PTH112, PTH117
+        if not (gone or on_the_hub or self.name == UNNAMED_MODEL):
             return self.name
         if same_weights := short_name_of(self.fingerprint):
             return same_weights
-        model = f"the model in {self.name}, which is not there" if gone else "a model with no name"
+        model = f"the model {self.name!r}" if on_the_hub else "a model with no name"
+        model = f"the model in {self.name}, which is not there" if gone else model
         raise SealegsError(f"{self.file} was made by {model}; give that model")

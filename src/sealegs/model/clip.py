@@ -63,7 +63,6 @@ class Model:
         encoders = [*(part.image for part in parts), *map(self._second_encoder, seconds)]
         self.precision = JOIN.join(dict.fromkeys(encoder.precision for encoder in encoders))
         scales = [part.weights.summary.logit_scale for part in parts]
-        self.logit_scale = sum(scales) / len(scales)
         self._scales = torch.cat(
             [torch.full([part.dimensions], scale) for part, scale in zip(parts, scales, strict=True)]
         ).to(self.device)
@@ -82,6 +81,10 @@ class Model:
     @property
     def text(self) -> TextEncoder:
         return self._only_part("learns a prompt").text
+
+    @property
+    def logit_scale(self) -> float:
+        return self._only_part("scales the logits itself").weights.summary.logit_scale
 
     @property
     def network(self) -> Any:
@@ -116,7 +119,7 @@ class Model:
         def compared(parts: list[str]) -> list[str]:
             return [part for part in parts if seconds_too or part not in SECOND_ENCODERS]
 
-        what, name, fingerprint = made
+        what, name, fingerprint, _ = made
         recorded = fingerprint.split(JOIN) if fingerprint else names_in(name)
         recorded = [BACKBONES[part].fingerprint if part in BACKBONES else part for part in recorded]
         if compared(recorded) == compared(self.fingerprint.split(JOIN)) or (
@@ -136,6 +139,6 @@ class Model:
         if len(self.parts) > 1:
             raise SealegsError(
                 f"a method that {need} takes a single model, not the join {self.name!r}; "
-                "choose one of its parts, or a method such as keel"
+                "choose a method such as keel, or give the images to one of its parts"
             )
         return self.parts[0]

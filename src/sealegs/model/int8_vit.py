@@ -32,6 +32,7 @@ _QUICK_GELU_SLOPE = 1.702
 _ACTIVATIONS = {"quick": ("swish", ""), "none": ("gelu", "none"), "tanh": ("gelu", "tanh")}
 _NO_ACTIVATION = ("none", "")
 # These stay in fp32 in a tower with no norm before its first block. They would make most of SigLIP2's error.
+# The block's other product, for its queries, keys and values, adds next to none.
 _FIRST_PRODUCTS = ("0.out", "0.widen", "0.narrow")
 
 

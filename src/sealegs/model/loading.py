@@ -1,13 +1,14 @@
 """From what a user passes as `model` to a loaded Model."""
 
 import os
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import torch
 
 from sealegs.cache import Cache, CacheChoice, choose_cache
-from sealegs.errors import SealegsError
-from sealegs.model.backbones import DEFAULT_MODEL, SECOND_ENCODERS, RecordedModel, names_in
+from sealegs.errors import SealegsError, quoted
+from sealegs.model.backbones import BEST, DEFAULT_MODEL, SECOND_ENCODERS, RecordedModel, names_in
 from sealegs.model.clip import Clip, Model
 from sealegs.model.devices import device_of_methods, own_torch_modes, pick_device
 from sealegs.model.image import check_precision
@@ -56,8 +57,10 @@ def load_model(
         weights = [Weights.of_module(model, device_of_methods(chosen_device))]
     elif isinstance(model, str | os.PathLike):
         chosen_cache, chosen_device = choose_cache(cache, Cache()), pick_device(device)
-        names, seconds = _parts_of(os.fspath(model))
+        names, seconds = _parts_of(model) if isinstance(model, str) else ([str(Path(model).absolute())], [])
         weights = [Weights.named(name, device_of_methods(chosen_device), chosen_cache) for name in names]
+        if len({each.name for each in weights}) < len(weights):
+            raise SealegsError(f"the join {model!r} names one folder twice")
     else:
         raise SealegsError(f"model must be a name, a folder or a loaded model, not {type(model).__name__}")
     parts = [Clip(each, chosen_device, precision or "auto", chosen_cache) for each in weights]
@@ -68,11 +71,13 @@ def load_recorded(made: RecordedModel | None, otherwise: str, **keywords: Any) -
     """Load the model that a file records, or `otherwise` if it records none."""
     if made is None:
         return load_model(otherwise, **keywords)
+    if not isinstance(made, RecordedModel):
+        raise SealegsError(f"{made!r} is not a source's recorded_model; to name a model, give model=")
     name = made.name_to_load()
     try:
         return load_model(name, **keywords)
     except SealegsError as error:
-        raise SealegsError(f"{made.file} was made by the model {name!r}: {error}") from error
+        raise SealegsError(f"{made.file} was made by the model {quoted(name)}: {error}") from error
 
 
 def check_keywords(device: str | torch.device | None, precision: str | None, cache: CacheChoice) -> None:
@@ -84,6 +89,8 @@ def check_keywords(device: str | torch.device | None, precision: str | None, cac
 
 def _parts_of(name: str) -> tuple[list[str], list[str]]:
     """Give the names of the models that read text, and those of the second encoders."""
+    if name == "best" and Path(name, "open_clip_config.json").exists():
+        raise SealegsError(f"best is also a model's folder here; give ./best for that, or {BEST}")
     names = names_in(name)
     if len(set(names)) < len(names) or (len(names) > 1 and "" in names):
         raise SealegsError(f"the join {name!r} must name different models, as in SigLIP2+ViT-B/16")

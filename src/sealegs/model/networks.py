@@ -14,12 +14,12 @@ from open_clip.transform import PreprocessCfg
 from torch.overrides import TorchFunctionMode
 
 from sealegs.errors import SealegsError, brief
-from sealegs.model.backbones import BACKBONES
+from sealegs.model.backbones import BACKBONES, HUB_PREFIX
 from sealegs.model.preprocessing import Preprocessing
 from sealegs.model.progress import download_with_progress
 from sealegs.model.tokenizer import tokenizer_for
 from sealegs.model.vit_layout import layout_of
-from sealegs.model.weights import HUB_PREFIX, Loaded, Summary
+from sealegs.model.weights import Loaded, Summary
 
 _SAMPLES_PER_TENSOR = 256
 _WEIGHTS_FILE = "open_clip_model.safetensors"

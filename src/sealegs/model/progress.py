@@ -41,7 +41,7 @@ def report(stage: str, done: int, total: int | None) -> None:
 def download_with_progress(name: str, repository: str, file: str) -> None:
     """Fetch a model's large file ahead of the library that loads it, which would draw a bar of its own."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
-    from huggingface_hub.errors import RemoteEntryNotFoundError
+    from huggingface_hub.errors import EntryNotFoundError
     from tqdm import tqdm
 
     class Reporting(tqdm):  # type: ignore[misc]
@@ -55,6 +55,6 @@ def download_with_progress(name: str, repository: str, file: str) -> None:
             )
 
     if _listeners and try_to_load_from_cache(repository, file) is None:
-        # An older repository has its weights under another name.
-        with suppress(RemoteEntryNotFoundError):
+        # An older repository has its weights under another name, which the loader tries next.
+        with suppress(EntryNotFoundError):
             hf_hub_download(repository, file, tqdm_class=Reporting)

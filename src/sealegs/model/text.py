@@ -87,10 +87,6 @@ class TextEncoder:
 
         return self._kept("text", lists, cache, compute).to(self._device)
 
-    def embed(self, texts: Sequence[str]) -> Tensor:
-        """The embeddings are as the tower gives them, and not yet of unit length."""
-        return torch.cat(list(self._in_parts(texts)))
-
     def token_vectors(self, tokens: Tokens) -> Tensor:
         if not isinstance(table := getattr(self._tower, "token_embedding", None), torch.nn.Embedding):
             raise SealegsError(
@@ -124,6 +120,7 @@ class TextEncoder:
 
     @torch.no_grad()
     def _in_parts(self, texts: Sequence[str]) -> Iterator[Tensor]:
+        """The embeddings are as the tower gives them, and not yet of unit length."""
         tokens = [self.tokenize(text) for text in texts]
         if self.packed is not None:
             yield self.packed.encode(self.packed.pack(tokens))

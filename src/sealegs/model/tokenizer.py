@@ -44,4 +44,6 @@ def tokenizer_for(architecture: str) -> Any:
     if "SigLIP2" not in (repository := text.get("hf_tokenizer_name") or ""):
         return open_clip.get_tokenizer(architecture)
     file = fetch(repository, "tokenizer.json")
+    if not file.is_file():
+        raise FileNotFoundError(f"there is no {file}")
     return SigLIP2Tokenizer(file, text["context_length"], **text.get("tokenizer_kwargs", {}))

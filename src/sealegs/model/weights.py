@@ -1,5 +1,6 @@
 """A model's weights, which are loaded only when something is not in the cache."""
 
+import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,11 +14,9 @@ from torch import Tensor
 
 from sealegs.cache import Cache, forget, get_or_compute
 from sealegs.errors import SealegsError
-from sealegs.model.backbones import BACKBONES, UNNAMED_MODEL
+from sealegs.model.backbones import BACKBONES, HUB_PREFIX, UNNAMED_MODEL
 from sealegs.model.devices import own_torch_modes
 from sealegs.model.preprocessing import Preprocessing
-
-HUB_PREFIX = "hf-hub:"
 
 # Stored summaries go by this. Raise it when a field changes.
 _SUMMARY_VERSION = 1
@@ -61,14 +60,20 @@ class Weights:
 
     @staticmethod
     def named(name: str, device: torch.device, cache: Cache | None) -> "Weights":
+        if name not in BACKBONES and os.path.isdir(name):  # noqa: PTH112
+            name = str(Path(name).resolve())
+        origin = _origin(name)
+
         def load() -> Loaded:
             from sealegs.model.networks import open_network
 
+            if _origin(name) != origin:
+                raise SealegsError(
+                    f"the folder {name} has changed or gone since its model was loaded; load it again, "
+                    "with cache=False to read all its weights at once"
+                )
             return open_network(name, device)
 
-        if name not in BACKBONES and name and Path(name).is_dir():
-            name = str(Path(name).resolve())
-        origin = _origin(name)
         return Weights(name, load, origin and (origin, device.type, *map(version, _LOADERS)), cache)
 
     @staticmethod

@@ -11,7 +11,7 @@ from sealegs.batch import Batch, Feature
 from sealegs.errors import SealegsError
 from sealegs.methods.parts.options import Options
 from sealegs.methods.parts.templates import Wordings, embed_classes
-from sealegs.model.backbones import PAPER_MODELS
+from sealegs.model.backbones import PAPER_MODEL
 from sealegs.model.clip import Model
 
 OptionsT = TypeVar("OptionsT", bound=Options)
@@ -36,7 +36,7 @@ class Method(ABC, Generic[OptionsT]):
 
     options_type: ClassVar[type[Options]] = Options
 
-    default_model: ClassVar[str] = PAPER_MODELS[0]
+    default_model: ClassVar[str] = PAPER_MODEL
     """It runs with this model when the user names none, and the images' source records none."""
 
     rows_together = 1

@@ -30,7 +30,7 @@ def pixel_feature(model: Model) -> dict[str, Feature]:
 
 
 def crop_features(model: Model, views: int, seed: int, *, augmix: bool = False) -> dict[str, Feature]:
-    """The embeddings of random resized crops with flips. With the centre crop they make `views`."""
+    """The embeddings of random resized crops with flips. With the model's own they make `views`."""
     if views == 1:
         return {}
     # Importing torchvision takes as long as importing torch, and plain zero-shot does without.
@@ -48,7 +48,7 @@ def crop_features(model: Model, views: int, seed: int, *, augmix: bool = False) 
 
 
 def all_views(batch: Batch) -> Tensor:
-    """B x views x d embeddings, with the centre crop's first."""
+    """B x views x d embeddings, with that of the model's own view first."""
     centre = batch.embeddings[:, None]
     return torch.cat([centre, batch.tensors[VIEWS]], dim=1) if VIEWS in batch.tensors else centre
 
