@@ -29,7 +29,7 @@ CLASSES = [
     "bass",
     "beaver",
 ]
-CACHED, ROUNDS = 1000, 5
+CACHED, ROUNDS = 1000, 3
 
 
 def timed(*arguments, given=""):

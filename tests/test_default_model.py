@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw
 
 from sealegs import Classifier, EmbeddingFile, Embeddings, Folder, SealegsError, load_model, write_embeddings
 from sealegs.cli import run
+from sealegs.demo import load_sample
 from sealegs.methods import find_method, method_names
 from sealegs.model.backbones import BACKBONES, UNNAMED_MODEL, RecordedModel
 from sealegs.model.networks import open_network
@@ -128,6 +129,15 @@ def test_the_real_prompt_starts_as_its_words(siglip):
     torch.testing.assert_close(
         siglip.text.with_context(texts, 0)(context), siglip.text.sum_of_embeddings([texts], None)
     )
+
+
+def test_a_step_of_scp_moves_the_real_prompt_about_as_far_as_it_moves_clips(siglip, vit):
+    images, moves = load_sample().images[:4], []
+    for model in (siglip, vit):
+        scp = Classifier(["shoe", "shirt"], "scp", model, templates=1)
+        start = scp.method.prompt.context
+        moves.append((scp.fit(images).method.prompt.context - start).norm() / start.norm())
+    assert 1 / 30 < moves[0] / moves[1] < 30
 
 
 def scene(width, house_at=None, tree_at=None):

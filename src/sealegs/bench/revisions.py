@@ -12,7 +12,7 @@ _METHODS_FOLDER = Path(methods.__file__).parent
 
 # Stored runs name each method by its digest at 0.1.0. While `methods/` has this digest, those still hold.
 # After an edit there, put in the new digest, and delete the line of any method whose results have changed.
-CHECKED_SOURCE = "6023b6c3d4313daa"
+CHECKED_SOURCE = "895b51334e8f1a8e"
 _RELEASED = {
     "cotta": "78c77eeb3a012c14",
     "keel": "317d5691e62a7647",

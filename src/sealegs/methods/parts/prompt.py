@@ -12,6 +12,7 @@ PHOTO_LENGTH = 4
 """The tokens of "a photo of a"."""
 
 _RANDOM_START_STD = 0.02
+_CLIPS_TOKEN_RMS = 0.011
 
 
 class LearnablePrompt:
@@ -35,7 +36,11 @@ class LearnablePrompt:
 
     def __init__(self, model: Model, classes: Wordings, length: int, seed: int) -> None:
         opening = model.text.word_tokens(PHOTO_TEMPLATE.partition(" {}")[0])
-        template, start = PHOTO_TEMPLATE, model.text.token_vectors(opening[:length])
+        vectors = model.text.token_vectors(opening)
+        # The methods' rates were set for CLIP. SigLIP2's token vectors are 40 times as long, and would not
+        # move. So the context of such a tower is held in units that give it the size of CLIP's.
+        self._unit = 1 if model.text.packed else float(vectors.square().mean().sqrt()) / _CLIPS_TOKEN_RMS
+        template, start = PHOTO_TEMPLATE, vectors[:length] / self._unit
         if length > len(opening):
             # The context takes the place of these words, which only hold its positions.
             template = "a " * length + "{}."
@@ -68,7 +73,8 @@ class LearnablePrompt:
     def class_embeddings(self) -> Tensor:
         """K x d unit embeddings. They carry a graph to the context unless gradients are off."""
         if self._embeddings is None or (torch.is_grad_enabled() and not self._embeddings.requires_grad):
-            self._embeddings = unit_class_means(self._encode(self._context), self._owner, self._class_count)
+            embeddings = self._encode(self._unit * self._context)
+            self._embeddings = unit_class_means(embeddings, self._owner, self._class_count)
         return self._embeddings
 
     def move_to(self, context: Tensor) -> None:
