@@ -12,7 +12,7 @@ from labelled import print_header, print_row
 
 from sealegs import Classifier
 
-MODELS = ("ViT-B/16", "SigLIP2", "SigLIP2+dinov2", "SigLIP2+ViT-B/16", "SigLIP2+ViT-B/16+dinov2")
+MODELS = ("ViT-B/16", "SigLIP2", "SigLIP2+dinov2", "SigLIP2+ViT-B/16", "SigLIP2+ViT-B/16+dinov2", "best")
 TEMPLATES = (1, 2, 3, 5, 10, "{}", "this is a photo of {}.")
 MOST_CLASSES_FOR_SCP = 12
 

@@ -17,18 +17,19 @@ IMAGES = [noise_image(seed) for seed in range(9)]
 
 @pytest.fixture(scope="module")
 def joined(siglip_folder, model_folder):
-    return load_model(f"{siglip_folder}+{model_folder}", device="cpu", cache=False)
+    return load_model(f"2*{siglip_folder}+{model_folder}", device="cpu", cache=False)
 
 
-def test_the_logits_are_the_mean_of_the_parts(model, tmp_path):
+@pytest.mark.parametrize(("prefix", "votes"), [("", 1), ("3*", 3)])
+def test_the_logits_are_the_mean_of_the_parts(model, tmp_path, prefix, votes):
     sharper = write_tiny_siglip(tmp_path / "sharper", logit_scale=70)
 
     def log_probabilities(name):
         classifier = Classifier(CLASSES, "zero-shot", name, device="cpu", templates=3)
         return torch.tensor(classifier.predict(IMAGES).probabilities).log()
 
-    mean = (log_probabilities(sharper) + log_probabilities(model.name)) / 2
-    found = log_probabilities(f"{sharper} + {model.name}")
+    mean = (votes * log_probabilities(sharper) + log_probabilities(model.name)) / (votes + 1)
+    found = log_probabilities(f"{prefix}{sharper} + {model.name}")
     torch.testing.assert_close(found, mean.log_softmax(dim=1), atol=1e-4, rtol=0)
 
 

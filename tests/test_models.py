@@ -30,6 +30,7 @@ from sealegs.model.text import IMAGENET_TEMPLATES
         ("", "unknown model"),
         ("dinov2", "knows no words"),
         ("RN50+RN50", "must name different models"),
+        ("RN50+2*dinov2", "takes no number"),
         ("RN50+", "must name different models"),
         (3, "must be a name"),
         (torch.nn.Linear(1, 1), "must come from open_clip"),

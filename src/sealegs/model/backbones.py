@@ -1,6 +1,7 @@
 """The models that have short names, and how a name says that models are joined."""
 
 import os
+import re
 from typing import NamedTuple
 
 from sealegs.errors import SealegsError
@@ -13,8 +14,9 @@ UNNAMED_MODEL = "(an open_clip module)"
 PRECISIONS = ("auto", "fp32", "int8", "bf16", "fp16")
 JOIN = "+"
 # Files record the join itself, so this may change from one release to the next.
-BEST = "SigLIP2+ViT-B/16+dinov2"
+BEST = "2*SigLIP2+ViT-B/16+dinov2"
 _MOST_PLUS_SIGNS = 32
+_VOTES = re.compile(r"\s*([1-9]\d?)\s*\*")
 
 
 class Backbone(NamedTuple):
@@ -48,15 +50,23 @@ def short_name_of(fingerprint: str | None) -> str | None:
     return next((name for name, known in BACKBONES.items() if known.fingerprint == fingerprint), None)
 
 
-def names_in(name: str) -> list[str]:
-    """Split the name of a join. A plus in the path of a folder splits nothing."""
-    pieces, names = (BEST if name == "best" else name).split(JOIN, _MOST_PLUS_SIGNS), []
+def parts_of(name: str) -> list[tuple[str, int]]:
+    """Give each part's name, and how many times its logits count. A plus in a folder's path is kept."""
+    pieces, parts = (BEST if name == "best" else name).split(JOIN, _MOST_PLUS_SIGNS), []
+    if len(pieces) == 1:
+        return [(name, 1)]
     while pieces:
+        if votes := _VOTES.match(pieces[0]):
+            pieces[0] = pieces[0][votes.end() :]
         lengths = range(len(pieces), 1, -1)
         length = next((n for n in lengths if os.path.isdir(JOIN.join(pieces[:n]).strip())), 1)  # noqa: PTH112
-        names.append(JOIN.join(pieces[:length]))
+        parts.append((JOIN.join(pieces[:length]).strip(), int(votes[1]) if votes else 1))
         del pieces[:length]
-    return names if len(names) == 1 else [each.strip() for each in names]
+    return parts
+
+
+def names_in(name: str) -> list[str]:
+    return [part for part, _ in parts_of(name)]
 
 
 class RecordedModel(NamedTuple):

@@ -21,7 +21,11 @@ from sealegs.model.weights import Weights
 class Clip:
     """The image encoder and the text encoder of one set of weights."""
 
-    def __init__(self, weights: Weights, device: torch.device, precision: str, cache: Cache | None) -> None:
+    def __init__(
+        self, weights: Weights, votes: int, device: torch.device, precision: str, cache: Cache | None
+    ) -> None:
+        self.votes = votes
+        """Its logits count this many times in a join's mean."""
         self.weights, self.name, summary = weights, weights.name, weights.summary
         self.short_name = short_name_of(summary.fingerprint)
         self.dimensions = len(summary.text_probe)
@@ -53,7 +57,8 @@ class Model:
         self.image_device = parts[0].image.device
         self.device = device_of_methods(self.image_device)
         """The methods run here. `image_device` differs from it on a Mac."""
-        self.name = JOIN.join([*(part.name for part in parts), *seconds])
+        names = (part.name if part.votes == 1 else f"{part.votes}*{part.name}" for part in parts)
+        self.name = JOIN.join([*names, *seconds])
         self.fingerprint = JOIN.join([*(part.weights.summary.fingerprint for part in parts), *seconds])
         self.dimensions = sum(part.dimensions for part in parts)
         self.crops_at_a_time = min(part.image.crops_at_a_time for part in parts)
@@ -62,7 +67,8 @@ class Model:
         self._second_encoders: dict[str, ImageEncoder] = {}
         encoders = [*(part.image for part in parts), *map(self._second_encoder, seconds)]
         self.precision = JOIN.join(dict.fromkeys(encoder.precision for encoder in encoders))
-        scales = [part.weights.summary.logit_scale for part in parts]
+        mean_votes = sum(part.votes for part in parts) / len(parts)
+        scales = [part.weights.summary.logit_scale * (part.votes / mean_votes) for part in parts]
         self._scales = torch.cat(
             [torch.full([part.dimensions], scale) for part, scale in zip(parts, scales, strict=True)]
         ).to(self.device)

@@ -8,7 +8,7 @@ import torch
 
 from sealegs.cache import Cache, CacheChoice, choose_cache
 from sealegs.errors import SealegsError, quoted
-from sealegs.model.backbones import BEST, DEFAULT_MODEL, SECOND_ENCODERS, RecordedModel, names_in
+from sealegs.model.backbones import BEST, DEFAULT_MODEL, SECOND_ENCODERS, RecordedModel, parts_of
 from sealegs.model.clip import Clip, Model
 from sealegs.model.devices import device_of_methods, own_torch_modes, pick_device
 from sealegs.model.image import check_precision
@@ -49,6 +49,7 @@ def load_model(
             raise SealegsError(f"precision is {precision!r}, but the model given runs in {model.precision}")
         return model.with_cache(choose_cache(cache, model.cache))
     seconds: list[str] = []
+    votes = [1]
     if isinstance(model, torch.nn.Module):
         # It has no cache unless one is asked for, since its owner may go on changing the weights.
         chosen_cache = choose_cache(cache, None)
@@ -57,13 +58,15 @@ def load_model(
         weights = [Weights.of_module(model, device_of_methods(chosen_device))]
     elif isinstance(model, str | os.PathLike):
         chosen_cache, chosen_device = choose_cache(cache, Cache()), pick_device(device)
-        names, seconds = _parts_of(model) if isinstance(model, str) else ([str(Path(model).absolute())], [])
+        names, seconds = _split(model) if isinstance(model, str) else ({str(Path(model).absolute()): 1}, [])
+        votes = [*names.values()]
         weights = [Weights.named(name, device_of_methods(chosen_device), chosen_cache) for name in names]
         if len({each.name for each in weights}) < len(weights):
             raise SealegsError(f"the join {model!r} names one folder twice")
     else:
         raise SealegsError(f"model must be a name, a folder or a loaded model, not {type(model).__name__}")
-    parts = [Clip(each, chosen_device, precision or "auto", chosen_cache) for each in weights]
+    settings = (chosen_device, precision or "auto", chosen_cache)
+    parts = [Clip(*each, *settings) for each in zip(weights, votes, strict=True)]
     return Model(parts, seconds, precision or "auto", chosen_cache)
 
 
@@ -87,14 +90,17 @@ def check_keywords(device: str | torch.device | None, precision: str | None, cac
     choose_cache(cache, None)
 
 
-def _parts_of(name: str) -> tuple[list[str], list[str]]:
-    """Give the names of the models that read text, and those of the second encoders."""
+def _split(name: str) -> tuple[dict[str, int], list[str]]:
+    """Give the votes of each model that reads text, and the names of the second encoders."""
     if name == "best" and Path(name, "open_clip_config.json").exists():
         raise SealegsError(f"best is also a model's folder here; give ./best for that, or {BEST}")
-    names = names_in(name)
+    parts = parts_of(name)
+    names = [part for part, _ in parts]
     if len(set(names)) < len(names) or (len(names) > 1 and "" in names):
         raise SealegsError(f"the join {name!r} must name different models, as in SigLIP2+ViT-B/16")
     seconds = [part for part in names if part in SECOND_ENCODERS]
     if seconds == names:
         raise SealegsError(f"{name} knows no words; join it to a model that does, as in SigLIP2+{name}")
-    return [part for part in names if part not in seconds], seconds
+    if counted := [part for part, votes in parts if part in seconds and votes > 1]:
+        raise SealegsError(f"{counted[0]} gives no logits, so it takes no number in {name!r}")
+    return {part: votes for part, votes in parts if part not in seconds}, seconds
