@@ -76,7 +76,7 @@ def best_batch(backbone, files, device):
 def rates(files, options):
     print_header("Model", "Classes", "Contender", "Images a second", "Over (a)", "Peak GB", "First label, s")
     for backbone in options.models:
-        batch = best_batch(backbone, files, options.device)
+        batch = options.batch or best_batch(backbone, files, options.device)
         for class_count in options.classes:
             compare(files, (backbone, class_count, options.device), batch, options)
 
@@ -85,7 +85,7 @@ def compare(files, setting, batch, options):
     without = options.without if setting[0] in PAPER_MODELS else ("released", "scp")
     names = [name for name in TITLES if name not in without]
     # A batch of (b) takes minutes on a CPU. It labels no image sooner, and it runs in one round alone.
-    images = {"plain": max(48, 4 * batch), "released": 100, "scp": 200, "default": 200}
+    images = {"plain": max(48, 4 * batch), "released": 100, "scp": 200, "default": options.files}
     firsts, seconds, last, running = defaultdict(list), defaultdict(list), {}, {}
     for name in {"scp", "default"} & {*names}:
         with started(name, *setting) as label:
@@ -196,6 +196,8 @@ def main():
     parser.add_argument("--parts", nargs="+", default=PARTS, choices=PARTS)
     parser.add_argument("--without", nargs="+", default=[], choices=["released", "scp"])
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--files", type=int, default=200, help="in each of keel's turns")
+    parser.add_argument("--batch", type=int, help="open_clip's; by default the quickest is looked for")
     parser.add_argument("--starts", type=int, default=1, help="how often (a) and (d) start afresh")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     options = parser.parse_args()

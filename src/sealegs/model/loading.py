@@ -65,9 +65,12 @@ def load_model(
             raise SealegsError(f"the join {model!r} names one folder twice")
     else:
         raise SealegsError(f"model must be a name, a folder or a loaded model, not {type(model).__name__}")
-    settings = (chosen_device, precision or "auto", chosen_cache)
-    parts = [Clip(*each, *settings) for each in zip(weights, votes, strict=True)]
-    return Model(parts, seconds, precision or "auto", chosen_cache)
+    precision = precision or "auto"
+    parts = [
+        Clip(each, count, chosen_device, precision, chosen_cache)
+        for each, count in zip(weights, votes, strict=True)
+    ]
+    return Model(parts, seconds, precision, chosen_cache)
 
 
 def load_recorded(made: RecordedModel | None, otherwise: str, **keywords: Any) -> Model:
