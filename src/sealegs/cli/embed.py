@@ -27,7 +27,7 @@ def embed(
     on_ray = flags.RayFlags.parse(ray, ray_address, ray_workers, device)
     loading = flags.model_keywords(device, precision, cache, no_cache, on_ray)
 
-    from sealegs import load_model, open_source, write_embeddings
+    from sealegs import open_source, write_embeddings
     from sealegs.atomic import remove_drafts
     from sealegs.model.backbones import DEFAULT_MODEL
     from sealegs.model.loading import load_recorded
@@ -39,10 +39,7 @@ def embed(
     remove_drafts(output)
     started = time.monotonic()
     with show_loading():
-        if model is None:
-            loaded = load_recorded(source.recorded_model, DEFAULT_MODEL, **loading)
-        else:
-            loaded = load_model(model, **loading)
+        loaded = load_recorded(source.recorded_model, DEFAULT_MODEL, given=model, **loading)
     with flags.cluster_for(on_ray) as cluster, show_progress() as progress:
         files = write_embeddings(
             source, output, loaded, second_encoder=second_encoder, progress=progress, cluster=cluster

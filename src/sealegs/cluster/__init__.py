@@ -79,10 +79,10 @@ class Cluster:
 
     def encode_for(self, classifier: Classifier, source: Source) -> Iterator[Chunk]:
         check_shardable(classifier)
-        features = partial(features_of, classifier.method_name, dict(classifier.options), classifier.seed)
         # Asking a method for its features builds it, for which each worker would load the text tower.
         if classifier.features == classifier.model.features_with():
             return self.embed(source, classifier.model, None)
+        features = partial(features_of, classifier.method_name, dict(classifier.options), classifier.seed)
         return self._encode(source, classifier.model, features)
 
     def label(self, classifier: Classifier, chunks: Iterable[Chunk]) -> Iterator[Result]:

@@ -73,10 +73,12 @@ def load_model(
     return Model(parts, seconds, precision, chosen_cache)
 
 
-def load_recorded(made: RecordedModel | None, otherwise: str, **keywords: Any) -> Model:
-    """Load the model that a file records, or `otherwise` if it records none."""
-    if made is None:
-        return load_model(otherwise, **keywords)
+def load_recorded(
+    made: RecordedModel | None, otherwise: str, *, given: ModelChoice | None = None, **keywords: Any
+) -> Model:
+    """Load the model that was `given`, or else the one that a file records, or else `otherwise`."""
+    if given is not None or made is None:
+        return load_model(otherwise if given is None else given, **keywords)
     if not isinstance(made, RecordedModel):
         raise SealegsError(f"{made!r} is not a source's recorded_model; to name a model, give model=")
     name = made.name_to_load()

@@ -115,9 +115,10 @@ def summary_of(loaded: Loaded) -> Summary:
     network, tokenizer = loaded
     pixels, layout = PreprocessCfg(**open_clip.get_model_preprocess_cfg(network)), layout_of(network.visual)
     probe = network.encode_text(tokenizer(["a"]).to(network.logit_scale.device), normalize=False)
+    cache_key = cache_key_of(network)
     return Summary(
-        fingerprint=_fingerprint(network),
-        cache_key=cache_key_of(network),
+        fingerprint=cache_key.partition("-")[0],
+        cache_key=cache_key,
         logit_scale=float(network.logit_scale.exp()),
         context_length=tokenizer.context_length,
         vocabulary_size=tokenizer.vocab_size,
@@ -136,7 +137,7 @@ def summary_of(loaded: Loaded) -> Summary:
 
 
 def cache_key_of(network: Any) -> str:
-    """The checksum covers every weight. The fingerprint's sample would miss an edit to one word's vector."""
+    """Give the fingerprint, a dash and a checksum. The fingerprint alone would miss an edit to one word."""
     tensors = (tensor for tensor in network.state_dict().values() if tensor.dtype == torch.float32)
     # Sums of integers are exact in any order, and far quicker than a hash.
     sums = torch.stack([tensor.view(torch.int32).sum(dtype=torch.int32) for tensor in tensors])

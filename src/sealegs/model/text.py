@@ -121,9 +121,8 @@ class TextEncoder:
     @torch.no_grad()
     def _in_parts(self, texts: Sequence[str]) -> Iterator[Tensor]:
         """The embeddings are as the tower gives them, and not yet of unit length."""
-        tokens = [self.tokenize(text) for text in texts]
         if self.packed is not None:
-            yield self.packed.encode(self.packed.pack(tokens))
+            yield self.packed.encode(self.packed.pack([self.tokenize(text) for text in texts]))
             return
         for part in self._padded(texts).split(_PADDED_BATCH[self._device.type]):
             with fast_linear_layers(self._device):

@@ -12,7 +12,7 @@ from sealegs.inputs.embeddings import FINGERPRINT_KEY, FORMAT_VERSION, MODEL_KEY
 from sealegs.inputs.encoder import encode
 from sealegs.inputs.source import Inputs, as_source
 from sealegs.model.backbones import DEFAULT_MODEL
-from sealegs.model.loading import ModelChoice, load_model, load_recorded
+from sealegs.model.loading import ModelChoice, load_recorded
 from sealegs.outputs.destinations import check_embedding_file
 from sealegs.rows import Chunk, FileCounts, Progress, rechunk, reporting
 
@@ -50,7 +50,7 @@ def write_embeddings(
         >>> write_embeddings(Folder("photos"), "embeddings.parquet")
     """
     check_embedding_file(path := Path(path), source := as_source(images))
-    model = load_recorded(source.recorded_model, DEFAULT_MODEL) if model is None else load_model(model)
+    model = load_recorded(source.recorded_model, DEFAULT_MODEL, given=model)
     features, counts = model.features_with(second_encoder), FileCounts()
     chunks = cluster.embed(source, model, second_encoder) if cluster else encode(source, model, features)
     # Many Parquet readers fail on a fixed-size list that holds a null, as a failed row does.
