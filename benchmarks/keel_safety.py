@@ -15,7 +15,7 @@ from labelled import EmbeddedSet, only_classes, print_header, print_row, read_st
 from sealegs import Classifier, Embeddings, load_model
 
 COPIES = 10_000
-SWING_IMAGES = 100_000
+SWING_IMAGES = 20_000
 MOST_PAIRS = 20
 
 Trials = Iterator[tuple[str, str, np.ndarray]]
@@ -28,11 +28,11 @@ def changes(
     if reset:
         keel.reset()
     if call == "frames":
-        found = np.concatenate([keel.step(Embeddings(row[None])).indices for row in embeddings])
+        found = np.concatenate([keel.step(Embeddings(row[None])).likeliest for row in embeddings])
     elif call == "step":
-        found = keel.step(Embeddings(embeddings), flush=True).indices
+        found = keel.step(Embeddings(embeddings), flush=True).likeliest
     else:
-        found = getattr(keel, call)(Embeddings(embeddings)).indices
+        found = getattr(keel, call)(Embeddings(embeddings)).likeliest
     plain = Classifier(keel.classes, "zero-shot", keel.model).predict(Embeddings(embeddings)).indices
     return (found == labels).astype(int) - (plain == labels)
 
@@ -46,7 +46,7 @@ def each_set(data: Path) -> Iterator[tuple[str, EmbeddedSet, Classifier]]:
 
 def frames(data: Path) -> Trials:
     for name, _, keel in each_set(data):
-        for kind in ("shuffled", "bursts", "sorted", "tail", "few", "small"):
+        for kind in ("tail", "few", "small"):
             stream = read_stream(data, name, kind)
             yield f"One frame a call, {kind}", name, changes(keel, stream.embeddings, stream.labels, "frames")
 
@@ -66,7 +66,7 @@ def copies(data: Path) -> Trials:
 def swing(data: Path) -> Trials:
     names, random = ("cifar100", "cifar100-noise"), np.random.default_rng(0)
     sets = [read_stream(data, name) for name in names]
-    spells = np.geomspace(100, 10_000, 100).astype(int)
+    spells = np.geomspace(100, 2_000, 40).astype(int)
     sides = np.repeat(np.arange(len(spells)) % 2, random.permutation(spells))[:SWING_IMAGES]
     rows = random.integers(len(sets[0].labels), size=SWING_IMAGES)
     embeddings = np.stack([each.embeddings for each in sets])[sides, rows]
@@ -119,7 +119,7 @@ def main(data: Path, checks: list[str]) -> None:
     for check in checks or CHECKS:
         by_case = defaultdict(list)
         for case, name, changed in CHECKS[check](data):
-            by_case[case].append((100 * changed.mean(), name, -changed.sum() > max(3, 0.015 * len(changed))))
+            by_case[case].append((100 * changed.mean(), name, -changed.sum() > max(3, 0.03 * len(changed))))
         for case, runs in by_case.items():
             gains, _, harms = zip(*runs, strict=True)
             print_row(

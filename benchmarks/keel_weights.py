@@ -24,8 +24,9 @@ ROWS = [
 ABLATIONS = {
     "keel": {},
     "No bias": {"bias_weight": 0},
-    "No Gaussian": {"gaussian_weight": 0},
+    "No centres": {"gaussian_weight": 0},
     "No neighbours": {"neighbour_weight": 0},
+    "No sizes": {"size_weight": 0},
     "One round": {"rounds": 1},
     "A memory of 512": {"memory": 512},
 }
@@ -82,7 +83,9 @@ def mean_and_worst(gains: list[float]) -> str:
 def print_gains(title: str, by_set: BySet) -> None:
     rows = list(zip(*by_set.values(), strict=True))
     cells = [mean_and_worst([scores.gain for scores in row]) for row in rows]
-    print_row(title, *cells, sum(harms(scores) for row in rows for scores in row))
+    print_row(
+        title, *cells, *[""] * (len(ROWS) - len(cells)), sum(harms(scores) for row in rows for scores in row)
+    )
 
 
 def print_peers(data: Path) -> None:
@@ -108,10 +111,11 @@ def main(data: Path, output: Path = Path("bench-results")) -> None:
     print_peers(data)
     print()
     print_header("", *map(", ".join, ROWS), "Harms")
-    ablations = measure(data, runner, list(ABLATIONS.values()), names, ROWS)
+    whole = [row for row in ROWS if row[0] == "fit_predict"]
+    ablations = measure(data, runner, list(ABLATIONS.values()), names, whole)
     for title, by_set in zip(ABLATIONS, ablations, strict=True):
         print_gains(title, by_set)
-    candidates = measure(data, runner, CANDIDATES, names, [row for row in ROWS if row[0] == "fit_predict"])
+    candidates = measure(data, runner, CANDIDATES, names, whole)
     chosen = {name: CANDIDATES[best_without(name, candidates)] for name in names}
     print_gains(
         "Left out", {name: measure(data, runner, [chosen[name]], [name], ROWS)[0][name] for name in names}

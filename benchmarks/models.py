@@ -20,8 +20,9 @@ MOST_CLASSES_FOR_SCP = 12
 def accuracy(images, store, name, method, **options):
     # ViT-B/16's embeddings come with most of the sets, in fp32.
     source = joined(name, lambda each: stored(store, images, each, "fp32" if each == "ViT-B/16" else "auto"))
-    result = Classifier(images.classes, method, model_named(name), **options).fit_predict(source)
-    return 100 * np.mean(result.indices == images.labels)
+    closed = {"set_aside": False} if method == "keel" else {}
+    result = Classifier(images.classes, method, model_named(name), **closed, **options).fit_predict(source)
+    return 100 * np.mean(result.likeliest == images.labels)
 
 
 def table(sets, store, rows):

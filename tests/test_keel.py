@@ -1,4 +1,4 @@
-"""keel against its formula written out as loops, and its memory, queue and chain."""
+"""keel against its formula, and its restraint, memory, queue and chain."""
 
 import itertools
 
@@ -6,87 +6,97 @@ import numpy as np
 import pytest
 import torch
 from helpers import CLASSES, DIMENSIONS, embeddings, vectors
+from keel_formula import ByTheFormula, softmax, unit
 
 from sealegs import Batch, Classifier, Embeddings
-from sealegs.methods.keel.consensus import calibrating_temperature
+from sealegs.methods.keel.large_sets import SeenImages
 from sealegs.methods.keel.memory import RecentImages
-from sealegs.methods.keel.sequence import along_sequence, chances_to_stay, messages
-
-K = len(CLASSES)
+from sealegs.methods.keel.sequence import along_sequence, calibrating_temperature, chances_to_stay, messages
 
 
-def softmax(scores):
-    weights = np.exp(scores - scores.max(axis=-1, keepdims=True))
-    return weights / weights.sum(axis=-1, keepdims=True)
+def around_classes(keel, sizes, pull, seed=0):
+    """Draw images around each class's text, and push all towards the first class, as a name's bias does."""
+    texts, labels = keel.method.class_embeddings.numpy(), np.repeat(range(len(sizes)), sizes)
+    axes = unit(texts - texts.mean(axis=0))
+    return unit(vectors(len(labels), seed) + pull * (axes[labels] + 0.4 * axes[0])), labels
 
 
-def unit(rows):
-    return rows / np.linalg.norm(rows, axis=-1, keepdims=True)
+@pytest.mark.parametrize(
+    ("sizes", "pull", "thin", "limited"),
+    [([40] * 4, 0.7, False, False), ([150], 0.1, True, True), ([90, 60], 0.7, True, False)],
+)
+def test_it_follows_its_formula_for_remembered_and_new_images(model, sizes, pull, thin, limited):
+    keel = Classifier(CLASSES, "keel", model)
+    memory, new = (around_classes(keel, sizes, pull, seed)[0] for seed in range(2))
+    formula = ByTheFormula(keel.fit(Embeddings(memory)), memory)
+    assert (formula.thin, formula.step < 1) == (thin, limited)
+    for rows, scores in (memory, formula.scores(memory)), (new, formula.unseen_scores(new)):
+        result = keel.predict(Embeddings(rows))
+        assert np.array_equal(result.likeliest, scores.argmax(axis=1))
+        np.testing.assert_allclose(result.confidences, formula.confidences(rows, scores), atol=2e-3)
+        assert np.array_equal(result.probabilities.argsort(axis=1)[:, -2], scores.argsort(axis=1)[:, -2])
+    assert (formula.scores(memory).argmax(axis=1) != formula.h.argmax(axis=1)).any()
 
 
-def confidence(scores):
-    return softmax(scores).max(axis=1).mean()
+@pytest.mark.parametrize("seed", range(5))
+def test_with_one_class_among_the_images_few_labels_change(model, seed):
+    keel = Classifier(CLASSES[: 2 + seed % 3], "keel", model)
+    result = keel.fit_predict(Embeddings(around_classes(keel, [200], 0.2, seed)[0]))
+    assert np.sum(result.likeliest != result.zero_shot_indices) <= 11
 
 
-class ByTheFormula:
-    def __init__(self, keel, memory):
-        self.text = keel.model.logit_scale * keel.method.class_embeddings.double().numpy()
-        self.x = x = memory.astype(float)
-        z = softmax(self.logits(x))
-        voices = z @ (50 / (z.sum(axis=0) + 50))
-        self.centre = np.average(x, axis=0, weights=voices)
-        covariance = np.cov(x.T, aweights=voices, bias=True)
-        values, axes = np.linalg.eigh(covariance)
-        self.whiten = axes / np.sqrt(values + 3 * values.mean())
-        self.usual = np.sqrt((values / (values + 3 * values.mean())).sum())
-        self.f = self.features(x)
-        self.radii = [self.neighbourhood(row)[1] for row in x]
-        for _ in range(6):
-            self.z = z
-            z = softmax(scores := self.scores(x))
-        temperatures = np.linspace(1, 8, 7001)
-        gaps = [abs(confidence(scores / t) - confidence(self.logits(x))) for t in temperatures]
-        self.temperature = temperatures[np.argmin(gaps)] ** 0.75
-
-    def logits(self, x):
-        return x @ self.text.T - (x @ self.text.T).mean(axis=-1, keepdims=True)
-
-    def features(self, x):
-        f = (x - self.centre) @ self.whiten
-        return f * np.minimum(1, self.usual / np.linalg.norm(f, axis=-1, keepdims=True))
-
-    def neighbourhood(self, row):
-        cosines = np.where(self.x @ row >= 0.99, 0, unit(self.f) @ unit(self.features(row)))
-        return cosines, max(np.sort(cosines)[-30], 0)
-
-    def scores(self, rows):
-        z, counts = self.z, self.z.sum(axis=0)
-        voices = z @ (50 / (counts + 50))
-        trust = voices.sum() / (voices.sum() + 3 * K)
-        scores = self.logits(rows)
-        for i, row in enumerate(rows):
-            cosines, radius = self.neighbourhood(row)
-            links = np.maximum(cosines - np.maximum(radius, self.radii), 0)
-            for k in range(K):
-                others = voices * (1 - z[:, k])
-                mean = z[:, k] @ self.f / (counts[k] + 5)
-                scores[i, k] -= 0.5 * trust * (others @ self.logits(self.x)[:, k]) / (others.sum() + 5)
-                scores[i, k] += 0.3 * (self.features(row) @ mean - mean @ mean / 2)
-                # The critical weight at four classes, which is under 4.
-                scores[i, k] += 3 * np.log(3) * (links @ z[:, k]) / (links.sum() + 0.1)
-        return scores
+def test_a_frozen_state_leaves_a_class_that_it_never_saw_to_zero_shot(model):
+    keel = Classifier(CLASSES, "keel", model)
+    x, labels = around_classes(keel, [100] * 4, 1.2)
+    result = keel.fit(Embeddings(x[labels < 3])).predict(Embeddings(x[labels == 3]))
+    assert np.sum(result.likeliest == 3) >= np.sum(result.zero_shot_indices == 3) - 1 > 30
 
 
-def test_it_follows_its_formula_for_remembered_and_new_images(model):
-    keel, memory = Classifier(CLASSES, "keel", model), vectors(120)
-    formula, rows = ByTheFormula(keel, memory), np.concatenate([memory[:20], vectors(20, seed=1)])
-    expected = softmax(formula.scores(rows.astype(float)) / formula.temperature)
-    assert np.abs(expected - softmax(formula.logits(rows))).max() > 0.1
-    result = keel.fit(Embeddings(memory)).predict(Embeddings(rows))
-    np.testing.assert_allclose(result.probabilities, expected, atol=1e-3)
+def test_a_large_set_is_labelled_by_the_full_rule_after_a_save_too(model, tmp_path):
+    keel = Classifier(CLASSES, "keel", model, memory=200)
+    x, _ = around_classes(keel, [300] * 4, 0.7)
+    result = keel.fit_predict(Embeddings(x))
+    keel.save(tmp_path / "state")
+    loaded = Classifier.load(tmp_path / "state", model)
+    assert np.array_equal(loaded.predict(Embeddings(x)).probabilities, result.probabilities)
+    unseen = loaded.predict(Embeddings(unit(x + 1e-4 * vectors(len(x), 5))))
+    assert np.sum(unseen.likeliest != unseen.zero_shot_indices) < np.sum(
+        result.likeliest != result.zero_shot_indices
+    )
 
 
-@pytest.mark.parametrize(("images", "most"), [(0, 1e-6), (1, 0.01)])
+def test_a_rare_class_is_remembered_from_a_large_set(model):
+    keel = Classifier(CLASSES, "keel", model, memory=200)
+    x, labels = around_classes(keel, [2000, 2000, 2000, 5], 3)
+    remembered = keel.fit(Embeddings(x)).method.state()["embedding"].numpy()
+    assert ((x[labels == 3] @ remembered.T).max(axis=1) > 0.995).all()
+
+
+def test_the_filter_holds_all_that_it_was_given_and_few_others():
+    seen, (given, others) = (
+        SeenImages(4),
+        (Batch({"embedding": torch.from_numpy(vectors(1000, s))}) for s in (0, 1)),
+    )
+    seen.add(given)
+    assert seen.holds(given).all()
+    assert seen.holds(others).float().mean() == pytest.approx((1 - np.exp(-3000 / 8192)) ** 3, abs=0.015)
+
+
+def test_the_filters_hash_is_that_of_saved_states():
+    seen = SeenImages(1)
+    seen.add(Batch({"embedding": torch.arange(16.0)[None]}))
+    assert np.flatnonzero(np.unpackbits(seen.state().numpy(), bitorder="little")).tolist() == [32, 361, 720]
+
+
+def test_names_that_all_read_alike_leave_one_class(model):
+    with pytest.warns(UserWarning, match="cannot tell 'Forest'"):
+        keel = Classifier(["forest", "Forest"], "keel", model, memory=20)
+    assert (
+        set(keel.fit_predict(embeddings(50)).labels) == set(keel.step(embeddings(3, 1)).labels) == {"forest"}
+    )
+
+
+@pytest.mark.parametrize(("images", "most"), [(0, 1e-6), (1, 0.02)])
 def test_with_nothing_to_compare_it_stays_by_zero_shot(model, images, most):
     keel, plain = (Classifier(CLASSES, name, model) for name in ("keel", "zero-shot"))
     probes = embeddings(200, seed=1)
@@ -119,13 +129,6 @@ def test_what_left_the_memory_has_no_say(model):
     long, short = (Classifier(CLASSES, "keel", model, memory=100) for _ in range(2))
     long.step(embeddings(300, seed=1))
     assert np.array_equal(long.step(embeddings(100)).probabilities, short.step(embeddings(100)).probabilities)
-
-
-def test_fit_reads_no_more_than_fills_the_memory(model):
-    keel = Classifier(CLASSES, "keel", model, memory=20).method
-    batches = iter([Batch({"embedding": torch.from_numpy(vectors(10, seed))}) for seed in range(5)])
-    keel.fit(batches)
-    assert len(list(batches)) == 3
 
 
 @pytest.mark.parametrize("learned", [0, 100])

@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import pytest
+import torch
 from fastapi.testclient import TestClient
 from helpers import CLASSES, NAMES, noise_image, saved
 from hypothesis import given
@@ -16,6 +17,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from sealegs import Classifier, SealegsError
 from sealegs.inputs.source import Item
+from sealegs.methods.keel import Keel
 from sealegs.outputs.table import records
 from sealegs.server.app import create_app
 from sealegs.server.limits import Limits
@@ -332,3 +334,14 @@ def test_a_change_that_cannot_be_saved_is_refused_and_not_made(serving, model, m
         assert "No space left" in reply.json()["detail"]
         assert client.get("/streams/a").json() == before
         same_rows(post(client, "a", FRAMES[8:]), twin.step(FRAMES[8:]))
+
+
+def test_a_stream_counts_its_strangers_and_keeps_its_warning(serving, monkeypatch):
+    monkeypatch.setattr(Keel, "strangers", lambda _, frames, earlier: torch.arange(len(frames)) == 1)
+    monkeypatch.setattr(Keel, "warning", lambda _: "look out")
+    with serving(method="keel") as client:
+        rows = post(client, "a", [b"junk", *FRAMES[:3]]).json()
+        assert [row["status"] for row in rows] == ["failed", "labelled", "none", "labelled"]
+    with serving(method="keel") as client:
+        assert client.get("/streams/a").json().items() >= {"set_aside": 1, "warning": "look out"}.items()
+        assert gauges(client)["sealegs_stream_weak_match", "a"] == 1

@@ -46,10 +46,11 @@ def test_a_version_1_run_opens_finished_and_unfinished(vit):
     assert Classifier.load(path.with_suffix(".3.safetensors"), vit).options.batch_size == 3
 
 
-def test_version_1_runs_count_unless_a_class_was_listed_twice():
-    keel = find_method("keel")
-    assert revisions.method_digest(keel) == "317d5691e62a7647"
-    assert revisions.method_digest(keel, has_twin_classes=True) != "317d5691e62a7647"
+def test_version_1_runs_count_unless_the_rule_changed_or_a_class_was_listed_twice():
+    tda = find_method("tda")
+    assert revisions.method_digest(tda) == "a9cfd34c2b5346b7"
+    assert revisions.method_digest(tda, has_twin_classes=True) != "a9cfd34c2b5346b7"
+    assert revisions.method_digest(find_method("keel")) != "317d5691e62a7647"
 
 
 @pytest.mark.parametrize(

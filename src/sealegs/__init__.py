@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from sealegs.contract import ContractError as ContractError
     from sealegs.contract import check_method as check_method
     from sealegs.errors import SealegsError as SealegsError
+    from sealegs.errors import WeakMatchWarning as WeakMatchWarning
     from sealegs.inputs.class_files import read_classes as read_classes
     from sealegs.inputs.classes import ClassSpec as ClassSpec
     from sealegs.inputs.embeddings import EmbeddingFile as EmbeddingFile
@@ -47,7 +48,7 @@ _NAMES_IN = {
     "classifier": ["Classifier"],
     "cluster": ["ray_cluster"],
     "contract": ["ContractError", "check_method"],
-    "errors": ["SealegsError"],
+    "errors": ["SealegsError", "WeakMatchWarning"],
     "inputs.class_files": ["read_classes"],
     "inputs.classes": ["ClassSpec"],
     "inputs.embeddings": ["EmbeddingFile", "Embeddings"],

@@ -26,7 +26,7 @@ from sealegs.model.backbones import RecordedModel
 from sealegs.model.clip import Model
 from sealegs.model.devices import own_torch_modes
 from sealegs.model.loading import ModelChoice, check_keywords, load_model, load_recorded
-from sealegs.result import Result
+from sealegs.result import Result, warning_at_the_end
 from sealegs.rows import Chunk, Progress, rechunk, reporting
 from sealegs.state import Description, read_state, write_state
 
@@ -194,9 +194,8 @@ class Classifier:
             return
         if not resume:
             self._learner.announce(source.size if flush else None)
-        yield from self._learner.follow(
-            self._encode(source, progress, "Labelling"), self.labeller, flush=flush
-        )
+        chunks = self._encode(source, progress, "Labelling")
+        yield from warning_at_the_end(self._learner.follow(chunks, self.labeller, flush=flush))
 
     def iter_predict(
         self, images: Inputs, *, progress: Progress | None = None, cluster: "Cluster | None" = None
@@ -335,7 +334,9 @@ class Classifier:
     def _label(self, chunks: Iterable[Chunk], cluster: "Cluster | None" = None) -> Iterator[Result]:
         if (together := self.method.rows_together) > 1:
             chunks = rechunk(chunks, together)
-        return cluster.label(self, chunks) if cluster else map(self.labeller.label, chunks)
+        return warning_at_the_end(
+            cluster.label(self, chunks) if cluster else map(self.labeller.label, chunks)
+        )
 
     def _joined(self, pieces: Iterable[Result]) -> Result:
         return Result.join(list(pieces) or [self.labeller.label(Chunk.join([]))])

@@ -1,4 +1,4 @@
-"""The error that bad input raises, and helpers that keep its message to a line."""
+"""The error that bad input raises, the warning of a weak match, and helpers that keep a message short."""
 
 import textwrap
 
@@ -22,6 +22,14 @@ class UnreadableImageError(SealegsError):
 
 class DamagedArchiveError(SealegsError):
     """A zip, tar or Parquet file that cannot be read as one."""
+
+
+class WeakMatchWarning(UserWarning):
+    """The images suggest that the model cannot tell the classes apart. `Result.warning` has the same text.
+
+    Example:
+        >>> warnings.simplefilter("error", WeakMatchWarning)
+    """
 
 
 def brief(error: BaseException) -> str:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -41,16 +42,22 @@ class Labeller:
         """If the rows are a stream's, `queued` holds the earlier frames of their batch."""
         probabilities = np.zeros((len(chunk), len(self.classes)), np.float32)
         zero_shot, method = np.full(len(chunk), -1, np.int64), self.method
+        strangers: frozenset[int] = frozenset()
         if readable := chunk.readable():
             # Joining copies the tensors. Any made in a caller's inference mode could not enter a graph.
             batch = Batch.join([chunk.batch]).to(method.model.device)
-            if queued is not None and isinstance(method, LearningMethod):
-                given = method.predict_queued(Batch.join([queued]).to(method.model.device), batch)
+            earlier = None if queued is None else Batch.join([queued]).to(method.model.device)
+            if earlier is not None and isinstance(method, LearningMethod):
+                given = method.predict_queued(earlier, batch)
             else:
                 given = method.predict(batch)
+            strangers = frozenset(compress(readable, method.strangers(batch, earlier).tolist()))
             probabilities[readable] = self._by_class(self._checked(given, len(batch)))
             zero_shot[readable] = self.class_of_column[method.zero_shot_logits(batch).argmax(dim=1).tolist()]
-        return Result(chunk.rows, probabilities, zero_shot, self.classes, self.method_name, method.model.name)
+        names = self.classes, self.method_name, method.model.name
+        return Result(
+            chunk.rows, probabilities, zero_shot, *names, strangers=strangers, warning=method.warning()
+        )
 
     def _checked(self, given: torch.Tensor, count: int) -> NDArray[np.float32]:
         """These faults would otherwise pass as labels, since NumPy broadcasts and NaN wins an argmax."""

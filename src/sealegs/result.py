@@ -1,16 +1,18 @@
 """What a classifier returns."""
 
+import warnings
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate, starmap
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from sealegs.errors import SealegsError, count
+from sealegs.errors import SealegsError, WeakMatchWarning, count
 from sealegs.inputs.classes import ClassSpec
 from sealegs.rows import Row
 
@@ -24,14 +26,15 @@ class Result:
 
     Attributes:
         labels: Each row's class name, or None if its status is not "labelled".
-        statuses: "labelled"; "none" for an image that is nearest to a background class; "unsure" for one
-            that `withhold_below` withheld; or "failed" for one that could not be read.
+        statuses: "labelled"; "none" for a stranger, or an image that is nearest to a background class;
+            "unsure" for one that `withhold_below` withheld; or "failed" for one that could not be read.
         indices: Each label's place in the class list, or -1 where there is no label.
         probabilities: An N x K array. A failed row holds zeros, and every other sums to 1.
         confidences: Each row's highest probability.
         zero_shot_labels: The labels of the model alone, with no adaptation.
         paths: Each image's path, or None if it has none.
         errors: The cause of each failure, and otherwise None.
+        warning: What to do if the model seems unable to tell the classes apart, and otherwise None.
 
     Example:
         >>> result = classifier.fit_predict(Folder("photos"))
@@ -46,6 +49,9 @@ class Result:
     method: str
     model: str
     min_confidence: float = 0
+    strangers: frozenset[int] = frozenset()
+    """These are the numbers of the rows that the method set aside, as being of none of the classes."""
+    warning: str | None = None
 
     @staticmethod
     def join(pieces: Sequence["Result"]) -> "Result":
@@ -54,8 +60,11 @@ class Result:
             (p.classes, p.min_confidence) != (pieces[0].classes, pieces[0].min_confidence) for p in pieces
         ):
             raise SealegsError("the pieces of a result must have the same classes and least confidence")
+        placed = zip(pieces, accumulate(map(len, pieces), initial=0), strict=False)
         return replace(
             pieces[0],
+            strangers=frozenset(start + row for piece, start in placed for row in piece.strangers),
+            warning=pieces[-1].warning,
             rows=[row for piece in pieces for row in piece.rows],
             probabilities=np.concatenate([piece.probabilities for piece in pieces]),
             zero_shot_indices=np.concatenate([piece.zero_shot_indices for piece in pieces]),
@@ -91,11 +100,16 @@ class Result:
 
     @cached_property
     def statuses(self) -> list[str]:
-        rows = zip(self.likeliest.tolist(), (self.confidences < self.min_confidence).tolist(), strict=True)
-        return [
-            "failed" if k < 0 else "none" if self.classes[k].background else "unsure" if low else "labelled"
-            for k, low in rows
-        ]
+        low = (self.confidences < self.min_confidence).tolist()
+
+        def status(row: int, k: int) -> str:
+            if k < 0:
+                return "failed"
+            if row in self.strangers or self.classes[k].background:
+                return "none"
+            return "unsure" if low[row] else "labelled"
+
+        return list(starmap(status, enumerate(self.likeliest.tolist())))
 
     @cached_property
     def indices(self) -> NDArray[np.int64]:
@@ -164,6 +178,15 @@ class Result:
         return [
             None if k < 0 or self.classes[k].background else self.classes[k].label for k in indices.tolist()
         ]
+
+
+def warning_at_the_end(pieces: Iterable[Result]) -> Iterator[Result]:
+    """Pass the pieces on, and then give the last one's warning, which rests on the most images."""
+    piece = None
+    for piece in pieces:
+        yield piece
+    if piece and piece.warning:
+        warnings.warn(piece.warning, WeakMatchWarning, stacklevel=2)
 
 
 def check_confidence(confidence: float) -> None:

@@ -38,6 +38,9 @@ class Tally:
 
     def __init__(self, results: Iterable[Result] = ()) -> None:
         self.files = FileCounts()
+        self.strangers: int = 0
+        self.warning: str | None = None
+        """This is the latest result's."""
         self.versions, self._paths_checksum = array("Q"), 0
         self._adapted, self._zero_shot, self._confidences = array("i"), array("i"), array("f")
         self._start((), "", "", 0)
@@ -61,7 +64,10 @@ class Tally:
         self.versions.extend(row.version for row in result.rows)
         for row in result.rows:
             self._paths_checksum = _checksum_with(row.path, self._paths_checksum)
-        self._adapted.frombytes(self._code_of_class[result.likeliest].tobytes())
+        codes = self._code_of_class[result.likeliest]
+        codes[list(result.strangers)] = self.background
+        self._adapted.frombytes(codes.tobytes())
+        self.strangers, self.warning = self.strangers + len(result.strangers), result.warning
         self._zero_shot.frombytes(self._code_of_class[result.zero_shot_indices].tobytes())
         self._confidences.frombytes(result.confidences.tobytes())
 
@@ -87,7 +93,7 @@ class Tally:
     def _start(self, classes: Sequence[ClassSpec], method: str, model: str, min_confidence: float) -> None:
         self.classes, self.method, self.model, self.min_confidence = classes, method, model, min_confidence
         self.labels = [*dict.fromkeys(spec.label for spec in classes if not spec.background)]
-        self.names = [*self.labels, "(background)", f"(confidence under {min_confidence:g})"]
+        self.names = [*self.labels, "(none of these)", f"(confidence under {min_confidence:g})"]
         """A row's code is a place in this list, or FAILED."""
         self.background, self.unsure = len(self.labels), len(self.labels) + 1
         self.code_of: dict[str | None, int] = {label: code for code, label in enumerate([*self.labels, None])}
@@ -102,7 +108,8 @@ class Tally:
         return f"<Tally of {count(len(self), 'image')}>"
 
     def __str__(self) -> str:
-        return "\n".join([*self.class_lines(), self.changes_line(), self.files.failures_line()])
+        lines = [*self.class_lines(), self.strangers_line(), self.changes_line(), self.files.failures_line()]
+        return "\n".join(filter(None, [*lines, self.warning_line()]))
 
     @property
     def adapted(self) -> NDArray[np.int32]:
@@ -135,8 +142,8 @@ class Tally:
         return sorted(shown, key=lambda pair: -pair[1])
 
     def changed_rows(self) -> NDArray[np.intp]:
-        """Give the numbers of the rows whose label is not zero-shot's."""
-        return np.flatnonzero(self.adapted != self.zero_shot)
+        """Give the numbers of the rows whose label is not zero-shot's. One with no label does not count."""
+        return np.flatnonzero((self.adapted != self.zero_shot) & (self.adapted != self.background))
 
     def class_lines(self) -> Iterator[str]:
         counts, width = self.by_size(), len(f"{self.files.read:,}")
@@ -145,6 +152,13 @@ class Tally:
         if rest := counts[_CLASSES_SHOWN:]:
             others = sum(images for _, images in rest)
             yield f"  {others:>{width},}  in the other {len(rest):,} of {len(counts):,} classes"
+
+    def strangers_line(self) -> str:
+        line = f"Set aside {count(self.strangers, 'image')} that no class fits; set_aside=false labels them."
+        return line if self.strangers else ""
+
+    def warning_line(self) -> str:
+        return f"warning: {self.warning}" if self.warning else ""
 
     def changes_line(self) -> str:
         changed, labels = len(self.changed_rows()), count(self.files.read, "label")

@@ -42,7 +42,11 @@ class StreamSource(Source):
         return (with_no_image(place, None) for place in range(self._done, len(self._stream)))
 
     def stored_chunks(self, model: Model, features: Mapping[str, Feature]) -> Iterator[Chunk]:
-        done = self._done
+        if (mix := self._stream.mix) is None:
+            return self._part_by_part(model, features, self._done)
+        return _take(Chunk.join(list(self._part_by_part(model, features, 0))), mix[self._done :])
+
+    def _part_by_part(self, model: Model, features: Mapping[str, Feature], done: int) -> Iterator[Chunk]:
         for part, rows in self._stream.parts:
             rows, done = rows[done:], max(0, done - len(rows))
             if isinstance(part.content, EmbeddingFile):

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from sealegs.bench.corruptions import ALL_AT_FULL_STRENGTH, Corruption
 from sealegs.bench.finding import DataFolders
+from sealegs.bench.hard_streams import HARD_KINDS, MIXED, draw_hard_streams, with_strangers
 from sealegs.bench.report import Entry, method_label
 from sealegs.bench.runner import CALLS, Contender, Runner
 from sealegs.bench.sets import LabelledSet
-from sealegs.bench.streams import CONTINUAL, Stream, check_kind, continual_stream, draw_stream, read_stream
+from sealegs.bench.streams import CONTINUAL, KINDS, Stream, continual_stream, draw_stream, read_stream
 from sealegs.errors import SealegsError, quoted
 from sealegs.inputs.embeddings import EmbeddingFile
 from sealegs.methods import find_method
@@ -47,19 +48,26 @@ class Grid:
     """None is the backbone that made an embedding file, or else the paper's first."""
     limit: int | None = None
     orders: Path | None = None
+    strangers: Path | None = None
 
     def __post_init__(self) -> None:
-        for kind in self.kinds:
-            check_kind(kind)
+        if unknown := [kind for kind in self.kinds if kind not in (*KINDS, *HARD_KINDS)]:
+            raise SealegsError(
+                f"unknown stream {quoted(unknown[0])}; choose from {', '.join((*KINDS, *HARD_KINDS))}"
+            )
+        if (MIXED in self.kinds) != (self.strangers is not None):
+            raise SealegsError(f"the stream {MIXED} and --strangers, which gives its images, go together")
         if unknown := [call for call in self.calls if call not in CALLS]:
             raise SealegsError(f"unknown call {quoted(unknown[0])}; choose from {', '.join(CALLS)}")
-        if self.orders and (self.limit or CONTINUAL in self.kinds):
-            raise SealegsError("--orders fixes the rows, so it cannot go with --limit or a continual stream")
+        if self.orders and (self.limit or {CONTINUAL, *HARD_KINDS} & {*self.kinds}):
+            raise SealegsError(
+                "--orders fixes the rows, so it cannot go with --limit, or a continual or hard stream"
+            )
 
     def run(self, runner: Runner) -> list[Entry]:
         # Every set is found, and every method built, before hours are spent on the first.
         tasks = list(self._tasks(runner.seed, images=False))
-        contents = [stream.set.content for stream, _ in tasks]
+        contents = [part.content for stream, _ in tasks for part, _ in stream.parts]
         files = [content.features for content in contents if isinstance(content, EmbeddingFile)]
         stored = set.intersection(*files) if files else set()
         if sum(runner.needs_images(contender, tasks[0][1], stored) for contender in self.contenders):
@@ -75,7 +83,7 @@ class Grid:
             if plain_kinds := [kind for kind in self.kinds if kind != CONTINUAL]:
                 for corruption in self.corruptions or (None,):
                     labelled = self._find(name, corruption, images=images)
-                    streams += [self._stream(labelled, kind, seed) for kind in plain_kinds]
+                    streams += [each for kind in plain_kinds for each in self._streams(labelled, kind, seed)]
             if CONTINUAL in self.kinds:
                 corruptions = self.corruptions or ALL_AT_FULL_STRENGTH
                 parts = [self._find(name, corruption, images=True) for corruption in corruptions]
@@ -88,10 +96,14 @@ class Grid:
         namesakes = sum(Path(other).stem == Path(name).stem for other in self.sets)
         return replace(found, name=name) if namesakes > 1 else found
 
-    def _stream(self, labelled: LabelledSet, kind: str, seed: int) -> Stream:
+    def _streams(self, labelled: LabelledSet, kind: str, seed: int) -> list[Stream]:
+        if self.strangers and kind == MIXED:
+            return [with_strangers(labelled, self.strangers, seed, self.limit)]
+        if kind in HARD_KINDS:
+            return draw_hard_streams(labelled, kind, seed, self.limit)
         if self.orders:
-            return read_stream(labelled, kind, self.orders)
-        return draw_stream(labelled, kind, seed, self.limit)
+            return [read_stream(labelled, kind, self.orders)]
+        return [draw_stream(labelled, kind, seed, self.limit)]
 
     def _model_for(self, labelled: LabelledSet) -> str:
         if self.model is not None:

@@ -57,6 +57,10 @@ def environment(stream: Stream) -> dict[str, str]:
 def _data_digest(stream: Stream) -> str:
     digest = hashlib.sha256(repr((stream.set.classes, stream.labels.tolist())).encode())
     digest.update(repr(None if stream.rare is None else stream.rare.tolist()).encode())
+    if stream.learned:
+        digest.update(_data_digest(stream.learned).encode())
+    if stream.needle is not None:
+        digest.update(repr(stream.needle).encode())
     for part, rows in stream.parts:
         if isinstance(part.content, EmbeddingFile):
             digest.update(_file_identity(part.content.path) + repr(rows.tolist()).encode())

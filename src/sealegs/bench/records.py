@@ -3,7 +3,7 @@
 import hashlib
 import json
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel
 
@@ -57,6 +57,25 @@ class Scores(BaseModel):
         return self.accuracy - self.zero_shot
 
 
+class Needle(NamedTuple):
+    """How a rare class was found. A false alarm is another class's image that got its label."""
+
+    images: int
+    found: int
+    found_by_zero_shot: int
+    false_alarms: int
+    false_alarms_of_zero_shot: int
+
+
+class SetAside(BaseModel):
+    """`right` counts the images whose likeliest class is their own."""
+
+    strangers: int
+    strangers_set_aside: int
+    right: int
+    right_set_aside: int
+
+
 class Outcome(BaseModel):
     """What the method said of each image so far, in the stream's order. An unreadable one has -1."""
 
@@ -64,6 +83,8 @@ class Outcome(BaseModel):
     predictions: list[int] = []
     confidences: list[float] = []
     zero_shot_predictions: list[int] = []
+    set_aside: list[int] = []
+    """These are the places of the images that it took for strangers. Their predictions stand."""
     method_seconds: float = 0
     peak_gigabytes: float | None = None
 
@@ -76,6 +97,8 @@ class Record(BaseModel):
     scores: Scores
     parts: dict[str, Scores]
     """These score the rare frames alone, or each corruption of a continual stream."""
+    needle: Needle | None = None
+    set_aside: SetAside | None = None
     encode_seconds: float | None
     dropped_updates: int
     outcome: Outcome

@@ -99,6 +99,8 @@ def flat_rows(entries: Sequence[Entry]) -> list[dict[str, object]]:
             "method_seconds": record.outcome.method_seconds,
             "peak_gigabytes": record.outcome.peak_gigabytes,
             "dropped_updates": record.dropped_updates,
+            **({f"needle_{name}": n for name, n in record.needle._asdict().items()} if record.needle else {}),
+            **(dict(record.set_aside) if record.set_aside else {}),
         }
         for part, scores in {"all": record.scores, **record.parts}.items():
             figures = {**scores.model_dump(), "gain": scores.gain, **(cost if part == "all" else {})}
@@ -120,7 +122,7 @@ def warnings_about(entries: Sequence[Entry]) -> list[str]:
     lines = []
     for entry in entries:
         record, where = entry.record, entry.keys()["Set"]
-        if unreadable := record.protocol.images - record.scores.images:
+        if unreadable := record.outcome.predictions.count(-1):
             lines.append(f"warning: {where}: left out {unreadable:,} of its images, which could not be read")
         if record.dropped_updates:
             lines.append(

@@ -12,10 +12,9 @@ _METHODS_FOLDER = Path(methods.__file__).parent
 
 # Stored runs name each method by its digest at 0.1.0. While `methods/` has this digest, those still hold.
 # After an edit there, put in the new digest, and delete the line of any method whose results have changed.
-CHECKED_SOURCE = "895b51334e8f1a8e"
+CHECKED_SOURCE = "92b9715ab29f2a45"
 _RELEASED = {
     "cotta": "78c77eeb3a012c14",
-    "keel": "317d5691e62a7647",
     "memo": "4004c9200aa6a149",
     "oga": "c0a097ac1fd9e866",
     "pseudo-label": "879acdbf7e9f0b41",

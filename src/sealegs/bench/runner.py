@@ -2,30 +2,30 @@
 
 import time
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from sealegs.batch import EMBEDDING
 from sealegs.bench.features import StreamSource
 from sealegs.bench.memory import PeakMemory
 from sealegs.bench.protocol import describe, environment
-from sealegs.bench.records import Outcome, Protocol, Record, Scores, read_json, write_json
-from sealegs.bench.streams import Indices, Stream
+from sealegs.bench.records import Outcome, Protocol, Record, read_json, write_json
+from sealegs.bench.scores import count_needle, count_set_aside, score_parts, score_whole
+from sealegs.bench.sets import NO_CLASS
+from sealegs.bench.streams import Stream
 from sealegs.classifier import Classifier
-from sealegs.errors import SealegsError
 from sealegs.methods import find_method
 from sealegs.model.clip import Model
 from sealegs.model.loading import load_model
 from sealegs.rows import Progress
-from sealegs.scoring import metrics
 
 CALLS = ("step", "fit_predict")
 SECONDS_BETWEEN_SAVES = 60.0
+_SET_ASIDE = "set_aside"
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Runner:
         return not method.features_for(self.model(model), options, self.seed).keys() <= stored
 
     def run(self, stream: Stream, contender: Contender, model: str, call: str = "step") -> Record:
-        classifier = self._classifier(stream.set.classes, contender, model)
+        classifier = self._classifier(stream, contender, model)
         protocol = describe(stream, classifier, call)
         path = self.folder / "runs" / f"{protocol.key()}.json"
         if path.exists():
@@ -76,13 +76,17 @@ class Runner:
             classifier = Classifier.load(unfinished.state(done), self.model(model), method=contender.method)
         source = StreamSource(stream, self.folder, self.seed, done)
         encode_seconds = source.fill_cache(classifier.model, classifier.features, self.progress)
-        self._follow(classifier, source, call, outcome, unfinished)
+        if stream.learned:
+            self._learn(classifier, StreamSource(stream.learned, self.folder, self.seed), call)
+        self._follow(classifier, source, "predict" if stream.learned else call, outcome, unfinished)
         record = Record(
             protocol=protocol,
             environment=environment(stream),
             classes=list(stream.set.classes),
-            scores=_score_whole(stream, outcome),
-            parts=_score_parts(stream, outcome),
+            scores=score_whole(stream, outcome),
+            parts=score_parts(stream, outcome),
+            needle=count_needle(stream, outcome),
+            set_aside=count_set_aside(stream, outcome) if protocol.options.get(_SET_ASIDE) else None,
             encode_seconds=encode_seconds,
             dropped_updates=classifier.dropped_updates,
             outcome=outcome,
@@ -91,6 +95,12 @@ class Runner:
         unfinished.clear()
         return record
 
+    def _learn(self, classifier: Classifier, source: StreamSource, call: str) -> None:
+        if call == "step":
+            deque(classifier.iter_step(source, flush=True, progress=self.progress), maxlen=0)
+        else:
+            classifier.fit(source, progress=self.progress)
+
     def _follow(
         self, classifier: Classifier, source: StreamSource, call: str, so_far: Outcome, saved: "_Unfinished"
     ) -> None:
@@ -98,7 +108,8 @@ class Runner:
             resume = bool(so_far.predictions)
             results = classifier.iter_step(source, flush=True, resume=resume, progress=self.progress)
         else:
-            results = classifier.iter_fit_predict(source, progress=self.progress)
+            label = classifier.iter_predict if call == "predict" else classifier.iter_fit_predict
+            results = label(source, progress=self.progress)
         memory, clock = PeakMemory(classifier.model.image_device), time.perf_counter()
 
         def note_cost() -> None:
@@ -107,7 +118,8 @@ class Runner:
                 so_far.peak_gigabytes = max(peak, so_far.peak_gigabytes or 0)
 
         for result in results:
-            so_far.predictions += result.indices.tolist()
+            so_far.set_aside += sorted(len(so_far.predictions) + row for row in result.strangers)
+            so_far.predictions += result.likeliest.tolist()
             so_far.confidences += result.confidences.astype(float).round(6).tolist()
             so_far.zero_shot_predictions += result.zero_shot_indices.tolist()
             if call == "step" and time.perf_counter() - clock >= SECONDS_BETWEEN_SAVES:
@@ -116,12 +128,15 @@ class Runner:
                 clock = time.perf_counter()
         note_cost()
 
-    def _classifier(self, classes: tuple[str, ...], contender: Contender, model: str) -> Classifier:
+    def _classifier(self, stream: Stream, contender: Contender, model: str) -> Classifier:
+        options_type, settings = find_method(contender.method).options_type, dict(contender.settings)
         # Without this check, a setting named seed would reach Classifier as one of its own keywords.
-        find_method(contender.method).options_type.parse(contender.method, contender.settings)
+        options_type.parse(contender.method, settings)
+        if _SET_ASIDE in options_type.model_fields:
+            settings.setdefault(_SET_ASIDE, NO_CLASS in stream.labels)
         with _ignoring_twins():
             return Classifier(
-                classes, contender.method, self.model(model), seed=self.seed, **contender.settings
+                stream.set.classes, contender.method, self.model(model), seed=self.seed, **settings
             )
 
 
@@ -160,38 +175,3 @@ class _Unfinished:
         for state in self._record.parent.glob(f"{self._record.stem}.*.safetensors"):
             if state != keep:
                 state.unlink(missing_ok=True)
-
-
-def _score_whole(stream: Stream, outcome: Outcome) -> Scores:
-    if (scores := _score(stream, outcome, np.arange(len(stream)))) is None:
-        raise SealegsError(f"no image of {stream.set.name} could be read")
-    return scores
-
-
-def _score_parts(stream: Stream, outcome: Outcome) -> dict[str, Scores]:
-    places = {} if stream.rare is None else {"rare frames": stream.rare}
-    if len(stream.parts) > 1:
-        end = 0
-        for number, (part, rows) in enumerate(stream.parts, start=1):
-            places[f"{number}. {part.corruption}"] = np.arange(end, end := end + len(rows))
-    return {name: scores for name, each in places.items() if (scores := _score(stream, outcome, each))}
-
-
-def _score(stream: Stream, outcome: Outcome, places: Indices) -> Scores | None:
-    """Unreadable images are left out, for the method and for zero-shot alike."""
-    predictions = np.array(outcome.predictions)
-    if not len(places := places[predictions[places] >= 0]):
-        return None
-    labels = stream.labels[places]
-    hits, baseline = predictions[places] == labels, np.array(outcome.zero_shot_predictions)[places] == labels
-    low, high = metrics.gain_interval([(hits, baseline)])
-    return Scores(
-        images=len(places),
-        accuracy=metrics.accuracy(hits),
-        class_mean=metrics.class_mean(hits, labels),
-        zero_shot=metrics.accuracy(baseline),
-        zero_shot_class_mean=metrics.class_mean(baseline, labels),
-        gain_low=low,
-        gain_high=high,
-        calibration_error=metrics.calibration_error(hits, np.array(outcome.confidences)[places]),
-    )

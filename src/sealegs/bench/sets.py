@@ -15,6 +15,9 @@ from sealegs.inputs.embeddings import EmbeddingFile
 from sealegs.inputs.loose_files import Folder
 from sealegs.model.imagenet import imagenet_names
 
+NO_CLASS = -1
+"""This is the label of a stranger."""
+
 CLASS_FOLDERS = "FOLDER/<class name>/<images>"
 LABELLED_FILE = (
     "NAME.parquet with path, embedding and label columns; "

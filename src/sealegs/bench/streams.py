@@ -11,7 +11,7 @@ from pydantic import NonNegativeInt
 
 from sealegs.bench.json_files import read_checked_json
 from sealegs.bench.sets import LabelledSet
-from sealegs.errors import SealegsError, quoted
+from sealegs.errors import SealegsError
 
 Indices: TypeAlias = NDArray[np.int64]
 
@@ -25,11 +25,17 @@ _RARE_SHARE = 0.04
 class Stream:
     kind: str
     parts: Sequence[tuple[LabelledSet, Indices]]
-    """Each set and its rows, in order. Only a continual stream has more than one."""
+    """Each set and its rows, in order. Only a continual stream, or one with strangers, has more than one."""
     order: str
     """This says where the order came from."""
     rare: Indices | None = None
     """These are the places at which a lone frame of another class stands."""
+    mix: Indices | None = None
+    """If it is given, the rows of all the parts arrive in this order."""
+    needle: int | None = None
+    """This class has been made rare."""
+    learned: "Stream | None" = None
+    """If it is given, the method learns from that stream, and is frozen for this one."""
 
     @property
     def set(self) -> LabelledSet:
@@ -37,7 +43,8 @@ class Stream:
 
     @property
     def labels(self) -> Indices:
-        return np.concatenate([part.labels[rows] for part, rows in self.parts])
+        labels = np.concatenate([part.labels[rows] for part, rows in self.parts])
+        return labels if self.mix is None else labels[self.mix]
 
     def __len__(self) -> int:
         return sum(len(rows) for _, rows in self.parts)
@@ -91,11 +98,6 @@ CONTINUAL = "continual"
 KINDS = (*_ARRANGEMENTS, CONTINUAL)
 
 
-def check_kind(kind: str) -> None:
-    if kind not in KINDS:
-        raise SealegsError(f"unknown stream {quoted(kind)}; choose from {', '.join(KINDS)}")
-
-
 def draw_stream(labelled: LabelledSet, kind: str, seed: int, limit: int | None = None) -> Stream:
     """`limit` takes a random subset first. With one seed, a smaller subset lies within a larger."""
     random = np.random.default_rng(seed)
@@ -103,7 +105,7 @@ def draw_stream(labelled: LabelledSet, kind: str, seed: int, limit: int | None =
     rows = rows[_ARRANGEMENTS[kind](labelled.labels[rows], random)]
     labels = labelled.labels[rows]
     rare = np.flatnonzero(labels != np.sort(labels)) if kind == "rare" else None
-    return Stream(kind, [(labelled, rows)], _drawn(labelled, limit), rare)
+    return Stream(kind, [(labelled, rows)], describe_draw(labelled, limit), rare)
 
 
 def continual_stream(sets: Sequence[LabelledSet], seed: int, limit: int | None = None) -> Stream:
@@ -111,10 +113,10 @@ def continual_stream(sets: Sequence[LabelledSet], seed: int, limit: int | None =
     random = np.random.default_rng([seed, 1])
     subsets = (np.random.default_rng(seed).permutation(len(each))[:limit] for each in sets)
     parts = [(each, random.permutation(rows)) for each, rows in zip(sets, subsets, strict=True)]
-    return Stream(CONTINUAL, parts, _drawn(sets[0], limit))
+    return Stream(CONTINUAL, parts, describe_draw(sets[0], limit))
 
 
-def _drawn(labelled: LabelledSet, limit: int | None) -> str:
+def describe_draw(labelled: LabelledSet, limit: int | None) -> str:
     return "drawn from the seed" + (f", from a subset of {limit}" if limit and limit < len(labelled) else "")
 
 

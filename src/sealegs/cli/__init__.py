@@ -36,11 +36,13 @@ def run(arguments: list[str]) -> int:
     import typer
 
     from sealegs.cli.terminal import say
-    from sealegs.errors import SealegsError, brief
+    from sealegs.errors import SealegsError, WeakMatchWarning, brief
 
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+            # A command gives this one in its own place, such as the end of the summary.
+            warnings.simplefilter("ignore", WeakMatchWarning)
             words = [*arguments, "--help"] if arguments in ([], ["bench"]) else arguments
             return int(_commands()(words, prog_name="sealegs", standalone_mode=False) or 0)
     except typer.TyperException as error:

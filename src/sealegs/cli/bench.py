@@ -59,7 +59,8 @@ def run(
         list[str] | None,
         flag(
             "KINDS",
-            "shuffled, sorted, bursts, tail, few, small, rare or continual, between commas.",
+            "Any of shuffled, sorted, bursts, tail, few, small, rare and continual, and of the hard ones: "
+            "absent, needle, near, frozen and strangers. Put commas between them.",
             show_default="shuffled",
         ),
     ] = None,
@@ -70,6 +71,9 @@ def run(
         list[str] | None, flag("NAME:SEVERITY", "Such as fog:3. A continual stream takes several in turn.")
     ] = None,
     orders: Annotated[Path | None, flag("FOLDER", "Take each stream's rows from FOLDER/SET.json.")] = None,
+    strangers: Annotated[
+        Path | None, flag("PATH", "A folder or an embedding file, to mix into the stream strangers.")
+    ] = None,
     limit: Limit = None,
     model: Model = None,
     output: Output = _DEFAULT_FOLDER,
@@ -80,7 +84,7 @@ def run(
     from sealegs.bench.corruptions import Corruption
     from sealegs.bench.finding import DataFolders
     from sealegs.bench.grid import Grid, contenders_from
-    from sealegs.bench.report import means_table, results_table
+    from sealegs.bench.hard_report import tables_of_runs
 
     grid = Grid(
         list(dict.fromkeys(sets)),
@@ -92,11 +96,11 @@ def run(
         model,
         limit,
         orders,
+        strangers,
     )
     with _running(output, seed, device) as runner:
         entries = grid.run(runner)
-    means = [means_table(entries)] if len({entry.keys()["Set"] for entry in entries}) > 1 else []
-    _report(output / "results", [results_table(entries), *means], entries)
+    _report(output / "results", tables_of_runs(entries), entries)
 
 
 @bench.command()

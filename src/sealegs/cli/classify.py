@@ -128,10 +128,10 @@ def classify(
         classifier.save(save_state)
 
     say_headline("Labelled", tally.files, started, classifier.model, source, cluster)
-    say(*tally.class_lines())
+    say(*tally.class_lines(), *filter(None, [tally.strangers_line()]))
     if classifier.learns:
         say(tally.changes_line())
     if dropped := classifier.dropped_updates - dropped_before:
         say(f"Dropped {count(dropped, 'update')} whose result was not finite.")
     say_files(tally.files, source, cluster)
-    say(*scored)
+    say(*scored, *filter(None, [tally.warning_line()]))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sealegs.errors import SealegsError, count
+from sealegs.errors import SealegsError, count, quoted
 from sealegs.inputs.source import Inputs
 from sealegs.result import Result
 from sealegs.scoring.metrics import Hits, accuracy, accuracy_interval, gain_interval
@@ -17,6 +17,7 @@ from sealegs.tally import FAILED, Tally
 
 _CLASSES_IN_A_TERMINAL = 12
 _MOST_NAME_CHARACTERS = 24
+_MISSED_CLASSES_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,45 @@ class Score:
         return "\n".join(self.lines())
 
     def conclusion(self) -> str:
+        """Say how many labels are wrong, whether adaptation helped, and which classes are never found."""
+        return " ".join(
+            filter(None, [self._of_the_accuracy(), self._of_the_gain(), self._of_missed_classes()])
+        )
+
+    def _of_the_accuracy(self) -> str:
+        right, true_counts = self.adapted.value, self._true_counts()
+        if right == 100:
+            return "All of these labels are right."
+        if (
+            len(true_counts) > 1
+            and self.adapted.low <= 100 * max(true_counts.values()) / self.images
+            and right < 70
+        ):
+            return f"{100 - right:.0f}% are wrong: not clearly better than giving every image the same class."
+        if right < 50:
+            return f"Most labels are wrong ({100 - right:.0f}%)."
+        return f"About 1 label in {round(100 / (100 - right)):,} is wrong."
+
+    def _of_the_gain(self) -> str:
         if self.gain.low > 0 or self.gain.high < 0:
             return f"Adaptation {'helped' if self.gain.low > 0 else 'hurt'}."
-        return f"These {count(self.images, 'image')} show no clear difference."
+        return f"These {count(self.images, 'image')} show no clear difference from zero-shot."
+
+    def _of_missed_classes(self) -> str:
+        missed = [
+            (code, n) for code, n in self._true_counts().most_common() if not self.confusion.get((code, code))
+        ]
+        named = [
+            f"{quoted(self.names[code])} (0 of {images:,})" for code, images in missed[:_MISSED_CLASSES_NAMED]
+        ]
+        more = f" and {len(missed) - len(named):,} more" if len(missed) > len(named) else ""
+        return f"Never found: {', '.join(named)}{more}." if missed else ""
+
+    def _true_counts(self) -> Counter[int]:
+        counts = Counter[int]()
+        for (true, _), images in self.confusion.items():
+            counts[true] += images
+        return counts
 
     def table(self) -> list[tuple[str, str, str]]:
         rows = [
@@ -128,7 +165,7 @@ def score(result: Result | Tally, images: Inputs, truth: Truth) -> Score:
                 f"the result has {len(tally):,} rows, and there are {len(truth):,} true labels"
             )
         truth = dict(enumerate(truth))
-        if None in truth.values() and not any(spec.background for spec in tally.classes):
+        if None in truth.values() and not (tally.strangers or any(spec.background for spec in tally.classes)):
             warnings.warn(
                 'None is scored as "none of these"; to leave rows out, give a dict of row numbers',
                 stacklevel=2,

@@ -22,7 +22,7 @@ Truth: TypeAlias = str | os.PathLike[str] | Mapping[int, str | None] | Sequence[
 
 MAX_FILE_MEBIBYTES = 64
 
-_NONE_OF_THESE = ("none", "none of these", "(none)", "(background)")
+_NONE_OF_THESE = ("none", "none of these", "(none)", "(none of these)", "(background)")
 _HOW_TO_SAY_NONE = "for an image of none of them, write `none`"
 _PATH_HEADINGS = ("path", "filepath", "imagepath", "file", "filename", "image", "imagename", "photo")
 _TABLES_OWN_HEADINGS = re.compile(r"path|(label|confidence)\d*|zeroshotlabel|error|status")

@@ -14,6 +14,7 @@ _RECENT = f"over its last {RECENT_FRAMES} frames"
 _OF_A_STREAM = (
     (CounterMetricFamily, "images", "Images that a stream has labelled."),
     (CounterMetricFamily, "failed", "Files sent to a stream that could not be read."),
+    (CounterMetricFamily, "set_aside", "Images sent to a stream that were of none of the classes."),
     (CounterMetricFamily, "dropped_updates", "Updates that were undone because they were not finite."),
     (GaugeMetricFamily, "mean_confidence", f"A stream's mean confidence {_RECENT}."),
     (
@@ -21,6 +22,7 @@ _OF_A_STREAM = (
         "disagreement",
         f"The share of a stream's labels that are not zero-shot's, {_RECENT}.",
     ),
+    (GaugeMetricFamily, "weak_match", "1 if the model seems unable to tell the classes apart on a stream."),
     (GaugeMetricFamily, "frozen", "1 if the stream learns nothing."),
 )
 

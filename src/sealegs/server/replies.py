@@ -9,12 +9,12 @@ class LabelledRow(BaseModel, use_attribute_docstrings=True):
     path: str
     """The file's name, as it was sent."""
     label: str | None
-    """Null if the image failed, is nearest to a background class, or is under the least confidence."""
+    """Null if the image failed, is a stranger or background, or is under the least confidence."""
     confidence: float | None
     zero_shot_label: str | None
     error: str | None
     status: str
-    """One of labelled, none (a background class), unsure (under the least confidence) and failed."""
+    """One of labelled, none (a stranger or background), unsure (under the least confidence) and failed."""
 
 
 class StreamStatus(BaseModel, use_attribute_docstrings=True):
@@ -28,6 +28,10 @@ class StreamStatus(BaseModel, use_attribute_docstrings=True):
     disagreement: float | None
     """The share of its latest labels that are not zero-shot's."""
     dropped_updates: int
+    set_aside: int
+    """How many of its images were strangers."""
+    warning: str | None
+    """What to do if the model seems unable to tell the classes apart on this stream."""
 
     @staticmethod
     def of(name: str, stats: StreamStats) -> "StreamStatus":

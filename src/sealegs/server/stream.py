@@ -31,6 +31,8 @@ class StreamStats(BaseModel, frozen=True):
     confidences: tuple[float, ...] = ()
     disagreements: tuple[bool, ...] = ()
     dropped_updates: int = 0
+    set_aside: int = 0
+    warning: str | None = None
 
     @property
     def mean_confidence(self) -> float | None:
@@ -40,16 +42,23 @@ class StreamStats(BaseModel, frozen=True):
     def disagreement(self) -> float | None:
         return fmean(self.disagreements) if self.disagreements else None
 
+    @property
+    def weak_match(self) -> bool:
+        return self.warning is not None
+
     def after(self, result: Result, dropped_updates: int) -> "StreamStats":
         read = [row for row, error in enumerate(result.errors) if error is None]
-        differing = (result.labels[row] != result.zero_shot_labels[row] for row in read)
+        known = [row for row in read if row not in result.strangers]
+        differing = (result.labels[row] != result.zero_shot_labels[row] for row in known)
         return StreamStats(
             frozen=self.frozen,
             images=self.images + len(read),
             failed=self.failed + len(result) - len(read),
-            confidences=(*self.confidences, *result.confidences[read].tolist())[-RECENT_FRAMES:],
+            confidences=(*self.confidences, *result.confidences[known].tolist())[-RECENT_FRAMES:],
             disagreements=(*self.disagreements, *differing)[-RECENT_FRAMES:],
             dropped_updates=dropped_updates,
+            set_aside=self.set_aside + len(result.strangers),
+            warning=result.warning,
         )
 
 

@@ -8,11 +8,12 @@ from torch import Tensor
 from sealegs.batch import Batch
 from sealegs.model.onednn import dot_products
 
-_TWIN_COSINE = 0.99
+_TWIN_COSINE = 0.995
+_ROWS_AT_A_TIME = 512
 
 
 def twins(embeddings: Tensor, others: Tensor) -> Tensor:
-    """Mark the pairs that are one image, give or take a new compression or a camera's noise."""
+    """Mark the pairs that are one image, give or take a little noise."""
     return dot_products(embeddings, others) >= _TWIN_COSINE
 
 
@@ -31,9 +32,12 @@ class RecentImages:
 
     def add(self, batch: Batch) -> int:
         """Returns how many images were new."""
-        if len(new := self.unseen(batch)):
-            self.images = Batch.join([self.images, new])[-self.capacity :]
-        return len(new)
+        added = 0
+        for start in range(0, len(batch), _ROWS_AT_A_TIME):
+            if len(new := self.unseen(batch[start : start + _ROWS_AT_A_TIME])):
+                self.images = Batch.join([self.images, new])[-self.capacity :]
+            added += len(new)
+        return added
 
     def state(self) -> dict[str, Tensor]:
         """The images are padded to the capacity, so that a state file has one size from the start."""

@@ -5,13 +5,15 @@ import math
 import torch
 from torch import Tensor
 
-from sealegs.methods.keel.consensus import calibrating_temperature
-
 _STAY_LOG_ODDS = 1.0
 _LIKENESS_WEIGHT = 2.0
 _SIGNIFICANT_DEVIATIONS = 2.5
 _SHARES_OF_ONE_SCENE = (0.2, 0.3)
 _MOST_STAY = 1 - 1e-5
+_HIGHEST_TEMPERATURE = 8.0
+_HALVINGS = 12
+# Matching it in full would claim that nothing was gained.
+_SHARE_OF_THE_WAY = 0.75
 
 
 def along_sequence(scores: Tensor, likeness: Tensor) -> Tensor:
@@ -63,3 +65,16 @@ def messages(own: Tensor, stay: Tensor) -> Tensor:
     for t in reversed(range(count - 1)):
         after[t] = passed_on(own[t + 1] * after[t + 1], chances[t])
     return before * after
+
+
+def calibrating_temperature(scores: Tensor, baseline: Tensor) -> float:
+    """Go most of the way to the temperature at which the scores are as sure, on average, as the baseline."""
+    target, low, high = _mean_confidence(baseline), 1.0, _HIGHEST_TEMPERATURE
+    for _ in range(_HALVINGS):
+        middle = (low + high) / 2
+        low, high = (middle, high) if _mean_confidence(scores / middle) > target else (low, middle)
+    return float(low**_SHARE_OF_THE_WAY)
+
+
+def _mean_confidence(scores: Tensor) -> float:
+    return float(scores.softmax(dim=1).amax(dim=1).mean())

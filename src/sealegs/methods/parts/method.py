@@ -68,6 +68,14 @@ class Method(ABC, Generic[OptionsT]):
     def predict(self, batch: Batch) -> Tensor:
         """B x K probabilities, with no lasting change."""
 
+    def strangers(self, frames: Batch, earlier: Batch | None = None) -> Tensor:
+        """Mark the images that are of none of the classes. On a stream, `earlier` holds the queued ones."""
+        return torch.zeros(len(frames), dtype=torch.bool)
+
+    def warning(self) -> str | None:
+        """Say so, with what to do next, if the images seen so far suggest that most labels are wrong."""
+        return None
+
     def zero_shot_logits(self, batch: Batch) -> Tensor:
         """B x K logits of plain CLIP with this method's fixed prompts: what it has to beat."""
         return self.model.logits(batch.embeddings, self._zero_shot_classes)
