@@ -24,7 +24,7 @@ def measure(data: Path, store: Path, name: str) -> None:
         cosine = min((exact(encoder) * fast(encoder)).sum(axis=1).mean() for encoder in names_in(name))
         labelled = [
             [
-                Classifier(images.classes, m, model).fit_predict(joined(name, by)).indices
+                Classifier(images.classes, m, model).fit_predict(joined(name, by)).likeliest
                 for by in (exact, fast)
             ]
             for m in METHODS

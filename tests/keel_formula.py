@@ -143,7 +143,7 @@ class ByTheFormula:
             of(softmax(self.h - 0.6 * self.mean), labels),
             softmax(self.h - self.mean).max(axis=1),
         )
-        p, q = (logit(np.clip(each.mean(), 0.02, 0.98)) for each in (of_labels, apart))
+        p, q = logit(np.clip(of_labels.mean(), 0.02, 0.98)), logit(np.clip(apart.mean(), 0.25, 0.98))
         self.accuracy = sigmoid(0.5 + 0.85 * p + q / effective(np.bincount(labels)))
         shifts, log_odds = np.linspace(-8, 8, 16001), self.log_odds(self.h, scores)
         gaps = self.floored(log_odds + shifts[:, None]).mean(axis=1) - self.accuracy
@@ -159,7 +159,7 @@ class ByTheFormula:
         )
         return 0.5 * by_logits + 0.2 * by_scores
 
-    def confidences(self, rows, scores):
-        trust = len(self.x) ** 2 / (len(self.x) ** 2 + 100)
+    def confidences(self, rows, scores, seen):
+        trust = len(self.x) ** 2 / (len(self.x) ** 2 + 100) * (1 if seen else self.weights(rows).sum(axis=1))
         calibrated = self.floored(self.log_odds(self.logits(rows), scores) + self.shift)
         return trust * calibrated + (1 - trust) * softmax(scores).max(axis=1)

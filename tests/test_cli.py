@@ -130,7 +130,7 @@ def test_duplicate_classes_warn_in_one_line(sealegs):
         ("classify photos --classes a,b --method magic", "unknown method 'magic'; choose from"),
         (
             "classify photos --classes a,b --set rate=1",
-            "unknown option 'rate' for keel; choose from templates, sequence",
+            "unknown option 'rate' for keel; choose from templates, set_aside",
         ),
         ("classify photos --classes a,b --set seed=1", "unknown option 'seed'"),
         ("classify photos --classes a,b --set lr", "OPTION=VALUE"),

@@ -33,7 +33,9 @@ def test_it_follows_its_formula_for_remembered_and_new_images(model, sizes, pull
     for rows, scores in (memory, formula.scores(memory)), (new, formula.unseen_scores(new)):
         result = keel.predict(Embeddings(rows))
         assert np.array_equal(result.likeliest, scores.argmax(axis=1))
-        np.testing.assert_allclose(result.confidences, formula.confidences(rows, scores), atol=2e-3)
+        np.testing.assert_allclose(
+            result.confidences, formula.confidences(rows, scores, seen=rows is memory), atol=2e-3
+        )
         assert np.array_equal(result.probabilities.argsort(axis=1)[:, -2], scores.argsort(axis=1)[:, -2])
     assert (formula.scores(memory).argmax(axis=1) != formula.h.argmax(axis=1)).any()
 
@@ -59,7 +61,7 @@ def test_a_large_set_is_labelled_by_the_full_rule_after_a_save_too(model, tmp_pa
     keel.save(tmp_path / "state")
     loaded = Classifier.load(tmp_path / "state", model)
     assert np.array_equal(loaded.predict(Embeddings(x)).probabilities, result.probabilities)
-    unseen = loaded.predict(Embeddings(unit(x + 1e-4 * vectors(len(x), 5))))
+    unseen = loaded.predict(Embeddings(unit(x + 0.02 * vectors(len(x), 5))))
     assert np.sum(unseen.likeliest != unseen.zero_shot_indices) < np.sum(
         result.likeliest != result.zero_shot_indices
     )
@@ -79,13 +81,16 @@ def test_the_filter_holds_all_that_it_was_given_and_few_others():
     )
     seen.add(given)
     assert seen.holds(given).all()
+    assert seen.to_add_to().holds(Batch({"embedding": given.embeddings + 1e-7})).float().mean() > 0.99
     assert seen.holds(others).float().mean() == pytest.approx((1 - np.exp(-3000 / 8192)) ** 3, abs=0.015)
+    seen.add(others)
+    assert not seen.to_add_to().holds(given).any()
 
 
 def test_the_filters_hash_is_that_of_saved_states():
     seen = SeenImages(1)
-    seen.add(Batch({"embedding": torch.arange(16.0)[None]}))
-    assert np.flatnonzero(np.unpackbits(seen.state().numpy(), bitorder="little")).tolist() == [32, 361, 720]
+    seen.add(Batch({"embedding": torch.linspace(-1, 1, 30)[None]}))
+    assert np.flatnonzero(np.unpackbits(seen.state().numpy(), bitorder="little")).tolist() == [381, 435, 470]
 
 
 def test_names_that_all_read_alike_leave_one_class(model):

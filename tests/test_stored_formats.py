@@ -6,13 +6,16 @@ They were made with ViT-B/16 from the demo's first seven Fashion-MNIST images an
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 
 from sealegs import Classifier, EmbeddingFile, SealegsError
 from sealegs.bench import revisions
 from sealegs.bench.records import Outcome, Record, read_json
 from sealegs.demo import load_sample
 from sealegs.methods import find_method
+from sealegs.state import read_state
 
 STORED = Path(__file__).parent / "stored"
 NEXT_IMAGE = json.loads((STORED / "methods-v1" / "next-image.json").read_text())
@@ -29,11 +32,21 @@ def test_version_1_state_goes_on_with_version_1_embeddings(vit):
     assert result.confidences.tolist() == pytest.approx(expected, abs=2e-3)
 
 
-@pytest.mark.parametrize("form", NEXT_IMAGE)
+@pytest.mark.parametrize("form", [form for form in NEXT_IMAGE if form != "keel"])
 def test_each_methods_version_1_state_goes_on_from_the_fifth_image(vit, form):
     classifier = Classifier.load(STORED / "methods-v1" / f"{form}.safetensors", vit)
     result = classifier.step([load_sample().images[4]])
     assert result.probabilities[0].tolist() == pytest.approx(NEXT_IMAGE[form], abs=2e-3)
+
+
+def test_keels_version_1_state_keeps_its_whole_memory_and_its_queue(vit, tmp_path):
+    """The rule has changed since, so the next image keeps its label and not its probabilities."""
+    classifier = Classifier.load(path := STORED / "methods-v1" / "keel.safetensors", vit)
+    classifier.save(tmp_path / "again")
+    old, new = (read_state(each)[1] for each in (path, tmp_path / "again"))
+    assert all(torch.equal(new[name], tensor) for name, tensor in old.items())
+    assert torch.equal(new["method.latest.embedding"], old["method.embedding"])
+    assert classifier.step([load_sample().images[4]]).likeliest[0] == np.argmax(NEXT_IMAGE["keel"])
 
 
 def test_a_version_1_run_opens_finished_and_unfinished(vit):

@@ -65,12 +65,16 @@ def test_strangers_are_counted_across_pieces_and_scored_as_none(vit, mixed):
     assert keel.predict(images).strangers == set(range(120, 160))
     assert "40  (none of these)" in str(tally)
     assert "Set aside 40 images" in str(tally)
-    assert score(tally, images, [*np.repeat(SCENES, 40).tolist(), *[None] * 40]).adapted.value == 100
+    scored = score(tally, images, [*np.repeat(SCENES, 40).tolist(), *[None] * 40])
+    assert (scored.adapted.value, scored.gain.value) == (100, 25)
+    assert "the gain is +0.0. These 160 images show no clear difference" in scored.conclusion()
 
 
 def test_a_folder_of_strangers_gets_a_warning(vit, mixed):
+    keel = Classifier(SCENES, model=vit)
     with pytest.warns(WeakMatchWarning, match="most images match none"):
-        Classifier(SCENES, model=vit).fit_predict(Embeddings(mixed[115:]))
+        keel.fit_predict(Embeddings(mixed[115:]))
+    assert keel.predict(Embeddings(mixed[:120])).warning is None
 
 
 def test_a_blank_frame_is_a_stranger_unless_a_class_describes_it(vit):

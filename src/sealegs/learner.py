@@ -56,7 +56,12 @@ class Labeller:
             zero_shot[readable] = self.class_of_column[method.zero_shot_logits(batch).argmax(dim=1).tolist()]
         names = self.classes, self.method_name, method.model.name
         return Result(
-            chunk.rows, probabilities, zero_shot, *names, strangers=strangers, warning=method.warning()
+            chunk.rows,
+            probabilities,
+            zero_shot,
+            *names,
+            strangers=strangers,
+            methods_warning=method.warning(),
         )
 
     def _checked(self, given: torch.Tensor, count: int) -> NDArray[np.float32]:

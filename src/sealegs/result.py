@@ -18,6 +18,12 @@ from sealegs.rows import Row
 
 _STATUSES = ("labelled", "none", "unsure", "failed")
 _LABELS_SHOWN = 3
+_LEAST_FOR_A_WARNING = 20
+_MOSTLY_STRANGERS = (
+    "most images match none of the class names, and are set aside. If they do show these classes, the model "
+    "probably cannot tell them apart: word the classes by how they look, or give set_aside=false and check a "
+    "sample against true labels."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,7 +57,7 @@ class Result:
     min_confidence: float = 0
     strangers: frozenset[int] = frozenset()
     """These are the numbers of the rows that the method set aside, as being of none of the classes."""
-    warning: str | None = None
+    methods_warning: str | None = None
 
     @staticmethod
     def join(pieces: Sequence["Result"]) -> "Result":
@@ -64,7 +70,7 @@ class Result:
         return replace(
             pieces[0],
             strangers=frozenset(start + row for piece, start in placed for row in piece.strangers),
-            warning=pieces[-1].warning,
+            methods_warning=pieces[-1].methods_warning,
             rows=[row for piece in pieces for row in piece.rows],
             probabilities=np.concatenate([piece.probabilities for piece in pieces]),
             zero_shot_indices=np.concatenate([piece.zero_shot_indices for piece in pieces]),
@@ -79,6 +85,10 @@ class Result:
         commonest = [f"{label[:30]!r}: {images:,}" for label, images in labels.most_common(_LABELS_SHOWN)]
         shown = ", ".join([*commonest, "..."] if len(labels) > _LABELS_SHOWN else commonest)
         return f"<Result of {', '.join(parts)}{'; ' if shown else ''}{shown}>"
+
+    @property
+    def warning(self) -> str | None:
+        return warning_for(self.methods_warning, len(self.strangers), self.errors.count(None))
 
     @cached_property
     def paths(self) -> list[str | None]:
@@ -180,13 +190,19 @@ class Result:
         ]
 
 
+def warning_for(methods_warning: str | None, strangers: int, images: int) -> str | None:
+    return methods_warning or (_MOSTLY_STRANGERS if _LEAST_FOR_A_WARNING <= images < 2 * strangers else None)
+
+
 def warning_at_the_end(pieces: Iterable[Result]) -> Iterator[Result]:
-    """Pass the pieces on, and then give the last one's warning, which rests on the most images."""
-    piece = None
+    """Pass the pieces on, and then give the warning that they would have if they were joined."""
+    latest, strangers, images = None, 0, 0
     for piece in pieces:
+        latest, strangers = piece.methods_warning, strangers + len(piece.strangers)
+        images += piece.errors.count(None)
         yield piece
-    if piece and piece.warning:
-        warnings.warn(piece.warning, WeakMatchWarning, stacklevel=2)
+    if text := warning_for(latest, strangers, images):
+        warnings.warn(text, WeakMatchWarning, stacklevel=2)
 
 
 def check_confidence(confidence: float) -> None:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from sealegs.errors import SealegsError, count
 from sealegs.inputs.classes import ClassSpec
 from sealegs.inputs.source import Inputs, Item, Source, as_source
-from sealegs.result import Result
+from sealegs.result import Result, warning_for
 from sealegs.rows import FileCounts
 
 FAILED = -1
@@ -39,8 +39,7 @@ class Tally:
     def __init__(self, results: Iterable[Result] = ()) -> None:
         self.files = FileCounts()
         self.strangers: int = 0
-        self.warning: str | None = None
-        """This is the latest result's."""
+        self._methods_warning: str | None = None
         self.versions, self._paths_checksum = array("Q"), 0
         self._adapted, self._zero_shot, self._confidences = array("i"), array("i"), array("f")
         self._start((), "", "", 0)
@@ -67,7 +66,7 @@ class Tally:
         codes = self._code_of_class[result.likeliest]
         codes[list(result.strangers)] = self.background
         self._adapted.frombytes(codes.tobytes())
-        self.strangers, self.warning = self.strangers + len(result.strangers), result.warning
+        self.strangers, self._methods_warning = self.strangers + len(result.strangers), result.methods_warning
         self._zero_shot.frombytes(self._code_of_class[result.zero_shot_indices].tobytes())
         self._confidences.frombytes(result.confidences.tobytes())
 
@@ -93,7 +92,8 @@ class Tally:
     def _start(self, classes: Sequence[ClassSpec], method: str, model: str, min_confidence: float) -> None:
         self.classes, self.method, self.model, self.min_confidence = classes, method, model, min_confidence
         self.labels = [*dict.fromkeys(spec.label for spec in classes if not spec.background)]
-        self.names = [*self.labels, "(none of these)", f"(confidence under {min_confidence:g})"]
+        no_class = "(background)" if any(spec.background for spec in classes) else "(none of these)"
+        self.names = [*self.labels, no_class, f"(confidence under {min_confidence:g})"]
         """A row's code is a place in this list, or FAILED."""
         self.background, self.unsure = len(self.labels), len(self.labels) + 1
         self.code_of: dict[str | None, int] = {label: code for code, label in enumerate([*self.labels, None])}
@@ -110,6 +110,10 @@ class Tally:
     def __str__(self) -> str:
         lines = [*self.class_lines(), self.strangers_line(), self.changes_line(), self.files.failures_line()]
         return "\n".join(filter(None, [*lines, self.warning_line()]))
+
+    @property
+    def warning(self) -> str | None:
+        return warning_for(self._methods_warning, self.strangers, self.files.read)
 
     @property
     def adapted(self) -> NDArray[np.int32]:

@@ -54,6 +54,8 @@ class Score:
     names: Sequence[str]
     confusion: Mapping[tuple[int, int], int]
     """This counts each pair of a true and a given label, as places in `names`."""
+    gain_in_classes: Estimate | None = None
+    """If strangers were set aside, which zero-shot cannot do, this is the gain on the other images."""
 
     def __repr__(self) -> str:
         figures = f"{self.method} {self.adapted.value:.1f}%, zero-shot {self.zero_shot.value:.1f}%"
@@ -83,9 +85,14 @@ class Score:
         return f"About 1 label in {round(100 / (100 - right)):,} is wrong."
 
     def _of_the_gain(self) -> str:
-        if self.gain.low > 0 or self.gain.high < 0:
-            return f"Adaptation {'helped' if self.gain.low > 0 else 'hurt'}."
-        return f"These {count(self.images, 'image')} show no clear difference from zero-shot."
+        gain, images = self.gain_in_classes or self.gain, f"These {count(self.images, 'image')}"
+        if gain.low > 0 or gain.high < 0:
+            verdict = f"Adaptation {'helped' if gain.low > 0 else 'hurt'}."
+        else:
+            verdict = f"{images} show no clear difference from zero-shot."
+        if self.gain_in_classes:
+            return f"Leaving out the images of no class, the gain is {gain.value:+.1f}. {verdict}"
+        return verdict
 
     def _of_missed_classes(self) -> str:
         missed = [
@@ -182,12 +189,16 @@ def score(result: Result | Tally, images: Inputs, truth: Truth) -> Score:
     rows, true = rows[read], true[read]
     hits, baseline = adapted[rows] == true, tally.zero_shot[rows] == true
     sure = hits[tally.final()[rows] < tally.background]
+    shown = true != tally.background
     return Score(
         method=tally.method,
         images=len(rows),
         zero_shot=_estimate(baseline),
         adapted=_estimate(hits),
-        gain=Estimate(accuracy(hits) - accuracy(baseline), *gain_interval([(hits, baseline)])),
+        gain=_gain(hits, baseline),
+        gain_in_classes=_gain(hits[shown], baseline[shown])
+        if tally.strangers and 0 < shown.sum() < len(rows)
+        else None,
         kept=(len(sure), accuracy(sure)) if tally.min_confidence and len(sure) else None,
         names=tally.names,
         confusion=Counter(zip(true.tolist(), adapted[rows].tolist(), strict=True)),
@@ -196,6 +207,10 @@ def score(result: Result | Tally, images: Inputs, truth: Truth) -> Score:
 
 class NothingToScoreError(SealegsError):
     """Every image that has a true label failed. The run's other outputs are still good."""
+
+
+def _gain(hits: Hits, baseline: Hits) -> Estimate:
+    return Estimate(accuracy(hits) - accuracy(baseline), *gain_interval([(hits, baseline)]))
 
 
 def _estimate(hits: Hits) -> Estimate:

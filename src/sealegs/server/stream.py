@@ -58,7 +58,7 @@ class StreamStats(BaseModel, frozen=True):
             disagreements=(*self.disagreements, *differing)[-RECENT_FRAMES:],
             dropped_updates=dropped_updates,
             set_aside=self.set_aside + len(result.strangers),
-            warning=result.warning,
+            warning=result.methods_warning,
         )
 
 

@@ -86,7 +86,7 @@ class Keel(LearningMethod[KeelOptions]):
         if not (first := list(islice(batches, max(self._latest.capacity // self.batch_size, 1)))):
             return
         self._show_gate(Batch.join(first))
-        sample, seen = self._empty(self._memory.capacity), SeenImages(self._memory.capacity)
+        sample, seen = self._empty(self._memory.capacity), self._seen.to_add_to()
         exemplars = Exemplars(sample.capacity, len(self.class_embeddings), self.zero_shot_logits)
         for batch in chain(first, batches):
             seen.add(batch)
@@ -118,11 +118,7 @@ class Keel(LearningMethod[KeelOptions]):
         return gate.strangers(frames, self.zero_shot_logits(frames)) if gate else super().strangers(frames)
 
     def warning(self) -> str | None:
-        gate = self._gate_with(None)
-        strangers = gate.share_of_strangers if gate else 0
-        return weak_match(
-            self._of_memory(), strangers, max(len(self._latest.images), len(self._memory.images))
-        )
+        return weak_match(self._of_memory())
 
     def state(self) -> dict[str, Tensor]:
         latest = {_LATEST + name: tensor for name, tensor in self._latest.state().items()}

@@ -14,6 +14,7 @@ _IMAGES_FOR_HALF_THE_TRUST = 10
 # What all the images share is either the names' bias or the one class that they all show.
 _SHARE_THAT_IS_BIAS = 0.6
 _SET_INTERCEPT, _SET_WEIGHT, _ONE_CLASS_WEIGHT = 0.5, 0.85, 1.0
+_LEAST_APART = 0.25
 _LOGITS_WEIGHT, _SCORES_WEIGHT = 0.5, 0.2
 _SCORES_SCALE = 0.7
 _LINEAR_RANGE = 4.0
@@ -35,7 +36,7 @@ class Calibration:
         # If one class takes all and the names do not tell its images apart either, it may take them wrongly.
         apart = (logits - self._mean_logits).softmax(dim=1).amax(dim=1)
         log_odds = _SET_INTERCEPT + _SET_WEIGHT * of_labels.mean().logit(0.02)
-        log_odds += _ONE_CLASS_WEIGHT * apart.mean().logit(0.02) / classes_found
+        log_odds += _ONE_CLASS_WEIGHT * apart.mean().clamp(min=_LEAST_APART).logit(0.02) / classes_found
         self.accuracy = float(log_odds.sigmoid())
         """This is the estimated share of the images whose label is right."""
         unshifted, low, high = self._log_odds(logits, scores), -_MOST_SHIFT, _MOST_SHIFT
@@ -44,8 +45,8 @@ class Calibration:
             too_low = self._confidences(unshifted, logits.shape[1]).mean() < self.accuracy
             low, high = (self._shift, high) if too_low else (low, self._shift)
 
-    def probabilities(self, logits: Tensor, scores: Tensor) -> Tensor:
-        """The classes keep their order. Those after the first share what its confidence leaves."""
+    def probabilities(self, logits: Tensor, scores: Tensor, familiarity: Tensor) -> Tensor:
+        """The estimate holds as far as an image is familiar, from 0 to 1. The classes keep their order."""
         labels, even = scores.argmax(dim=1, keepdim=True), 1 / (scores.shape[1] - 1)
         confidences = self._confidences(self._log_odds(logits, scores), scores.shape[1])
         others = (_SCORES_SCALE * scores).scatter(1, labels, -torch.inf).softmax(dim=1)
@@ -55,7 +56,7 @@ class Calibration:
         ).clamp(0, 1)
         calibrated = ((1 - confidences) * others).scatter(1, labels, confidences)
         # A few images say little about the accuracy.
-        return scores.softmax(dim=1).lerp(calibrated, self._trust)
+        return scores.softmax(dim=1).lerp(calibrated, self._trust * familiarity[:, None])
 
     def _less_bias(self, logits: Tensor) -> Tensor:
         return logits - _SHARE_THAT_IS_BIAS * self._mean_logits

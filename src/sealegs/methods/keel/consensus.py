@@ -70,11 +70,13 @@ class Consensus:
         """`seen` marks the images that it has learned from, remembered or not. None stands for all."""
         rows = self.graph.rows(images, logits)
         scores = rows.logits.lerp(self._bold(rows), self._step)
-        if seen is not None and not (seen := seen | rows.in_graph).all():
-            scores = torch.where(
-                (seen | self._precedents.support(rows, scores))[:, None], scores, rows.logits
-            )
-        return self.calibration.probabilities(rows.logits, scores)
+        seen = torch.ones_like(rows.in_graph) if seen is None else seen | rows.in_graph
+        if not seen.all():
+            allowed = seen | self._precedents.support(rows, scores)
+            scores = torch.where(allowed[:, None], scores, rows.logits)
+        return self.calibration.probabilities(
+            rows.logits, scores, torch.where(seen, 1, rows.weights.sum(dim=1))
+        )
 
     @cached_property
     def _precedents(self) -> Precedents:

@@ -1,5 +1,6 @@
 """What keel keeps of a set that is larger than its memory."""
 
+import copy
 from collections.abc import Callable
 
 import numpy as np
@@ -12,7 +13,10 @@ _MOST_OF_A_CLASS = 32
 _SHARE_OF_THE_MEMORY = 0.25
 _ROWS_BETWEEN_CUTS = 4096
 _BITS_FOR_A_REMEMBERED_IMAGE = 2048
-_HASHES, _COORDINATES_HASHED = 3, 16
+_HASHES, _COORDINATES_HASHED = 3, 24
+# Another batch or thread count changes an embedding's last digits, which must not count.
+_STEPS_IN_A_UNIT = 256
+_FULLEST = 0.4
 
 
 class Exemplars:
@@ -39,11 +43,18 @@ class Exemplars:
 
 
 class SeenImages:
-    """A Bloom filter. It never forgets an image, and of a million it takes 3% of others for seen too."""
+    """A Bloom filter. With a million images in it, it takes 3% of all others for seen too."""
 
     def __init__(self, memory: int, stored: Tensor | None = None) -> None:
         empty = np.zeros(memory * _BITS_FOR_A_REMEMBERED_IMAGE // 8, np.uint8)
         self._bytes = empty if stored is None else stored.cpu().numpy()
+
+    def to_add_to(self) -> "SeenImages":
+        """Give a copy, or an empty filter if this one is so full that it would take most images for seen."""
+        twin = copy.deepcopy(self)
+        if np.unpackbits(self._bytes).mean() > _FULLEST:
+            twin._bytes.fill(0)
+        return twin
 
     def add(self, batch: Batch) -> None:
         np.bitwise_or.at(self._bytes, *self._places(batch))
@@ -57,7 +68,8 @@ class SeenImages:
 
     def _places(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
         """Saved states rest on this hash, so it must not change."""
-        words = batch.embeddings[:, :_COORDINATES_HASHED].cpu().numpy().view(np.uint32).astype(np.uint64)
+        steps = (_STEPS_IN_A_UNIT * batch.embeddings[:, :_COORDINATES_HASHED]).round().long()
+        words = steps.cpu().numpy().astype(np.uint64)
         hashes = np.tile(np.arange(1, _HASHES + 1, dtype=np.uint64), (len(words), 1))
         for word in words.T:
             hashes = (hashes ^ word[:, None]) * np.uint64(0x9E3779B97F4A7C15)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from sealegs.batch import Batch, embedding_name
-from sealegs.methods.keel.graph import Graph, Rows
+from sealegs.methods.keel.graph import Graph
 from sealegs.model.clip import Model
 from sealegs.model.onednn import dot_products
 from sealegs.model.vocabulary import Vocabulary, vocabulary_of
@@ -18,10 +18,11 @@ _LEAST_MARGIN = -5.25
 _MARGIN_FOR_EACH_LOG_CLASS, _MANY_CLASSES = 0.6, 100
 _SHARE_THAT_FITS_BEST = 0.3
 _PSEUDO_COUNT = 5
-_BENEFIT_OF_THE_DOUBT = 2.0
+_BENEFIT_OF_THE_DOUBT = 3.5
 _NEIGHBOURS_SHARE = 0.7
-_BLANK_COSINE = 0.958
-_NOUNS_AHEAD_OF_ALL_CLASSES, _NOUNS_AHEAD = 100, (3, 30)
+_BLANK_COSINES = (0.88, 0.958)
+_BLANKER_THAN_USUAL = 0.12
+_MOST_NOUNS_AHEAD_OF_TWO_CLASSES, _NOUNS_ALWAYS_ALLOWED = 64, 2
 
 
 @dataclass(frozen=True)
@@ -51,12 +52,14 @@ class Rivals:
     def noun_logits(self, images: Batch) -> Tensor:
         return dot_products(images.tensors[self.embedding], self.nouns)
 
-    def blank(self, images: Batch) -> Tensor:
+    def blankness(self, images: Batch) -> Tensor:
+        return (images.tensors[self.embedding] @ self.blank_frames.T).amax(dim=1)
+
+    def blank(self, images: Batch, least_blankness: float) -> Tensor:
         """Mark the blank frames that no class describes. Words alone would take open sea for one."""
-        blank = (images.tensors[self.embedding] @ self.blank_frames.T).amax(dim=1) >= _BLANK_COSINE
+        blank = self.blankness(images) >= least_blankness
         # A class describes the frame if hardly any noun does so better. In a long list, some would by chance.
-        least, most = _NOUNS_AHEAD
-        allowed = min(max(_NOUNS_AHEAD_OF_ALL_CLASSES / len(self.classes), least), most)
+        allowed = max(_MOST_NOUNS_AHEAD_OF_TWO_CLASSES * (2 / len(self.classes)) ** 2, _NOUNS_ALWAYS_ALLOWED)
         ahead = (self.noun_logits(frames := images[blank]) > self.best_class(frames)[:, None]).sum(dim=1)
         return blank.masked_scatter(blank, ahead > allowed)
 
@@ -78,25 +81,22 @@ class Gate:
         )
         self._least -= _BENEFIT_OF_THE_DOUBT * (1 - trust)
         self._graph = Graph(sample, logits) if len(sample) else None
-        self._discounts, self.share_of_strangers = torch.zeros_like(rivals.nouns[:, 0]), 0.0
+        self._discounts, self._least_blankness = torch.zeros_like(rivals.nouns[:, 0]), _BLANK_COSINES[1]
         if self._graph:
             # A noun that is high even where a class fits best, such as "map", names the kind of picture.
             classes, nouns = rivals.best_class(sample), rivals.noun_logits(sample)
             usual = nouns[(classes - nouns.amax(dim=1)).topk(math.ceil(best)).indices].mean(dim=0)
             self._discounts = trust * (usual - usual.mean()).clamp(min=0)
             self._margins = classes - (nouns - self._discounts).amax(dim=1)
-            self.share_of_strangers = float(
-                self._judged(sample, self._margins, self._graph.own).float().mean()
-            )
+            # Among ordinary photos, a frame in which a little can still be seen counts as blank too.
+            blank = (rivals.blankness(sample).quantile(0.75) + _BLANKER_THAN_USUAL).clamp(*_BLANK_COSINES)
+            self._least_blankness += trust * (float(blank) - self._least_blankness)
 
     def strangers(self, images: Batch, logits: Tensor) -> Tensor:
-        margins = self._rivals.best_class(images) - self._rivals.noun_logits(images).sub_(
-            self._discounts
-        ).amax(dim=1)
-        return self._judged(images, margins, self._graph.rows(images, logits) if self._graph else None)
-
-    def _judged(self, images: Batch, margins: Tensor, rows: Rows | None) -> Tensor:
-        if rows:
+        best_nouns = self._rivals.noun_logits(images).sub_(self._discounts).amax(dim=1)
+        margins = self._rivals.best_class(images) - best_nouns
+        if self._graph:
+            rows = self._graph.rows(images, logits)
             around = rows.from_neighbours(self._margins[:, None])[:, 0]
-            margins = margins + _NEIGHBOURS_SHARE * (around - rows.weights.sum(dim=1) * margins)
-        return (margins < self._least) | self._rivals.blank(images)
+            margins += _NEIGHBOURS_SHARE * (around - rows.weights.sum(dim=1) * margins)
+        return (margins < self._least) | self._rivals.blank(images, self._least_blankness)
