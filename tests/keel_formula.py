@@ -39,7 +39,7 @@ class ByTheFormula:
         self.h = h = self.logits(x)
         self.whiten(x, softmax(h) @ (50 / (softmax(h).sum(axis=0) + 50)))
         self.radii = np.array([self.neighbourhood(row)[1] for row in x])
-        votes = 4 * SHARE_OF_VOTES * (1 - effective(softmax(h).sum(axis=0)) / len(x))
+        votes = 4 * SHARE_OF_VOTES * np.clip((len(x) / effective(softmax(h).sum(axis=0)) - 1.5) / 2, 0, 1)
         survey, bias = self.rounds(4, 1, 0.5, votes)
         sizes = softmax(survey(x)).sum(axis=0)
         self.e = np.clip((effective(sizes) / K - 0.55) / 0.21, 0, 1)

@@ -16,6 +16,7 @@ from sealegs.methods.keel.rounds import Labelling, Recipe, Shape
 _SURVEY_ROUNDS = 4
 _ZERO_SHOT_WEIGHT = 0.7
 _MORE_VOTES = 1.5
+_IMAGES_A_CLASS_FOR_VOTES = (1.5, 3.5)
 _SHARES_OF_CLASSES_FOUND = (0.55, 0.76)
 _MOST_GROWTH = 1.25
 _ANCHOR_BIAS_WEIGHT, _ANCHOR_POWER = 0.7, 3.0
@@ -99,10 +100,13 @@ class Consensus:
 def _vote_weight(rows: Rows, settings: Settings) -> float:
     """An image that is alone in its class has only other classes for neighbours."""
     images_a_class = len(rows.logits) / effective_number(assign(rows.logits).sum(dim=0))
-    return settings.neighbour_weight * (1 - 1 / max(images_a_class, 1))
+    return settings.neighbour_weight * _ramp(images_a_class, *_IMAGES_A_CLASS_FOR_VOTES)
 
 
 def _evenness(sizes: Tensor) -> float:
     """Give 0 if few of the classes occur, and 1 if nearly all do."""
-    few, most = _SHARES_OF_CLASSES_FOUND
-    return min(max((effective_number(sizes) / len(sizes) - few) / (most - few), 0), 1)
+    return _ramp(effective_number(sizes) / len(sizes), *_SHARES_OF_CLASSES_FOUND)
+
+
+def _ramp(value: float, low: float, high: float) -> float:
+    return min(max((value - low) / (high - low), 0), 1)
