@@ -67,6 +67,15 @@ def test_a_large_set_is_labelled_by_the_full_rule_after_a_save_too(model, tmp_pa
     )
 
 
+@pytest.mark.parametrize(("later", "still_seen"), [(10, True), (60, False)])
+def test_a_set_counts_as_seen_until_another_fills_the_memory(model, later, still_seen):
+    keel = Classifier(CLASSES, "keel", model, memory=50).fit(embeddings(100)).fit(embeddings(later, seed=1))
+    seen = SeenImages(50, keel.method.state()["seen"]).holds(
+        Batch({"embedding": torch.from_numpy(vectors(100))})
+    )
+    assert seen.tolist() == [still_seen] * 100
+
+
 def test_a_rare_class_is_remembered_from_a_large_set(model):
     keel = Classifier(CLASSES, "keel", model, memory=200)
     x, labels = around_classes(keel, [2000, 2000, 2000, 5], 3)
@@ -81,10 +90,8 @@ def test_the_filter_holds_all_that_it_was_given_and_few_others():
     )
     seen.add(given)
     assert seen.holds(given).all()
-    assert seen.to_add_to().holds(Batch({"embedding": given.embeddings + 1e-7})).float().mean() > 0.99
+    assert seen.holds(Batch({"embedding": given.embeddings + 1e-7})).float().mean() > 0.99
     assert seen.holds(others).float().mean() == pytest.approx((1 - np.exp(-3000 / 8192)) ** 3, abs=0.015)
-    seen.add(others)
-    assert not seen.to_add_to().holds(given).any()
 
 
 def test_the_filters_hash_is_that_of_saved_states():

@@ -67,7 +67,7 @@ def test_strangers_are_counted_across_pieces_and_scored_as_none(vit, mixed):
     assert "Set aside 40 images" in str(tally)
     scored = score(tally, images, [*np.repeat(SCENES, 40).tolist(), *[None] * 40])
     assert (scored.adapted.value, scored.gain.value) == (100, 25)
-    assert "the gain is +0.0. These 160 images show no clear difference" in scored.conclusion()
+    assert "show a class, adaptation made no clear difference (+0.0)" in scored.conclusion()
 
 
 def test_a_folder_of_strangers_gets_a_warning(vit, mixed):

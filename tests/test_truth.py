@@ -19,6 +19,30 @@ def test_wilsons_interval_on_a_published_case():
     assert accuracy_interval(np.arange(263) < 81) == pytest.approx((25.53, 36.62), abs=0.01)
 
 
+@pytest.mark.parametrize(
+    ("given", "verdict"),
+    [
+        ([0] * 50 + [1] * 50, "All of these labels are right. Adaptation helped."),
+        ([0] * 60 + [1] * 40, "About 1 label in 10 is wrong. Adaptation helped."),
+        (
+            [0] * 100,
+            "50% are wrong: not clearly better than giving every image the same class. "
+            "Adaptation made no clear difference. Never found: 'river' (0 of 50).",
+        ),
+    ],
+)
+def test_the_verdict_speaks_of_the_accuracy_and_of_classes_never_found(given, verdict):
+    result = Result(
+        [Row(None)] * 100,
+        np.eye(len(SPECS), dtype=np.float32)[given],
+        np.zeros(100, int),
+        SPECS,
+        "keel",
+        "tiny",
+    )
+    assert score(result, range(100), ["forest"] * 50 + ["river"] * 50).conclusion() == verdict
+
+
 def test_a_score_worked_by_hand():
     probabilities = np.diag(np.float32([0.9, 0.4, 0, 0, 0.7]))[[0, 1, 1, 4, 2]] * np.float32(
         [[1], [1], [2], [1], [0]]

@@ -18,6 +18,7 @@ from sealegs.bench.scores import count_needle, count_set_aside, score_parts, sco
 from sealegs.bench.sets import NO_CLASS
 from sealegs.bench.streams import Stream
 from sealegs.classifier import Classifier
+from sealegs.errors import WeakMatchWarning
 from sealegs.methods import find_method
 from sealegs.model.clip import Model
 from sealegs.model.loading import load_model
@@ -76,9 +77,11 @@ class Runner:
             classifier = Classifier.load(unfinished.state(done), self.model(model), method=contender.method)
         source = StreamSource(stream, self.folder, self.seed, done)
         encode_seconds = source.fill_cache(classifier.model, classifier.features, self.progress)
-        if stream.learned:
-            self._learn(classifier, StreamSource(stream.learned, self.folder, self.seed), call)
-        self._follow(classifier, source, "predict" if stream.learned else call, outcome, unfinished)
+        # The run is scored against true labels, so a guess at its accuracy would only be noise.
+        with warnings.catch_warnings(action="ignore", category=WeakMatchWarning):
+            if stream.learned:
+                self._learn(classifier, StreamSource(stream.learned, self.folder, self.seed), call)
+            self._follow(classifier, source, "predict" if stream.learned else call, outcome, unfinished)
         record = Record(
             protocol=protocol,
             environment=environment(stream),

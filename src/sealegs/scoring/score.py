@@ -85,14 +85,11 @@ class Score:
         return f"About 1 label in {round(100 / (100 - right)):,} is wrong."
 
     def _of_the_gain(self) -> str:
-        gain, images = self.gain_in_classes or self.gain, f"These {count(self.images, 'image')}"
-        if gain.low > 0 or gain.high < 0:
-            verdict = f"Adaptation {'helped' if gain.low > 0 else 'hurt'}."
-        else:
-            verdict = f"{images} show no clear difference from zero-shot."
+        gain = self.gain_in_classes or self.gain
+        verdict = "helped" if gain.low > 0 else "hurt" if gain.high < 0 else "made no clear difference"
         if self.gain_in_classes:
-            return f"Leaving out the images of no class, the gain is {gain.value:+.1f}. {verdict}"
-        return verdict
+            return f"On the images that show a class, adaptation {verdict} ({gain.value:+.1f})."
+        return f"Adaptation {verdict}."
 
     def _of_missed_classes(self) -> str:
         missed = [

@@ -86,7 +86,7 @@ class Keel(LearningMethod[KeelOptions]):
         if not (first := list(islice(batches, max(self._latest.capacity // self.batch_size, 1)))):
             return
         self._show_gate(Batch.join(first))
-        sample, seen = self._empty(self._memory.capacity), self._seen.to_add_to()
+        sample, seen = self._empty(self._memory.capacity), SeenImages(self._memory.capacity)
         exemplars = Exemplars(sample.capacity, len(self.class_embeddings), self.zero_shot_logits)
         for batch in chain(first, batches):
             seen.add(batch)
@@ -94,7 +94,10 @@ class Keel(LearningMethod[KeelOptions]):
             if len(sample.images) < sample.capacity:
                 sample.add(self._known(batch))
         chosen = sample.images
-        if len(chosen) == sample.capacity and len(surest := self._known(exemplars.images())):
+        if len(chosen) < sample.capacity:
+            # Part of the old memory stays, and still speaks for the images that it was drawn from.
+            seen.merge(self._seen)
+        elif len(surest := self._known(exemplars.images())):
             others = chosen[~twins(chosen.embeddings, surest.embeddings).any(dim=1)]
             chosen = Batch.join([others, surest])[-sample.capacity :]
         self._memory.add(chosen)
@@ -130,9 +133,8 @@ class Keel(LearningMethod[KeelOptions]):
         if latest := {name.removeprefix(_LATEST): t for name, t in state.items() if name.startswith(_LATEST)}:
             self._latest.restore(latest)
         else:
-            self._latest.images = self._memory.images[
-                max(len(self._memory.images) - self._latest.capacity, 0) :
-            ]
+            first = max(len(self._memory.images) - self._latest.capacity, 0)
+            self._latest.images = self._memory.images[first:]
         self._seen = SeenImages(self._memory.capacity, state.get(_SEEN))
         self._consensus = self._gate = None
 

@@ -1,6 +1,5 @@
 """What keel keeps of a set that is larger than its memory."""
 
-import copy
 from collections.abc import Callable
 
 import numpy as np
@@ -16,7 +15,6 @@ _BITS_FOR_A_REMEMBERED_IMAGE = 2048
 _HASHES, _COORDINATES_HASHED = 3, 24
 # Another batch or thread count changes an embedding's last digits, which must not count.
 _STEPS_IN_A_UNIT = 256
-_FULLEST = 0.4
 
 
 class Exemplars:
@@ -49,12 +47,8 @@ class SeenImages:
         empty = np.zeros(memory * _BITS_FOR_A_REMEMBERED_IMAGE // 8, np.uint8)
         self._bytes = empty if stored is None else stored.cpu().numpy()
 
-    def to_add_to(self) -> "SeenImages":
-        """Give a copy, or an empty filter if this one is so full that it would take most images for seen."""
-        twin = copy.deepcopy(self)
-        if np.unpackbits(self._bytes).mean() > _FULLEST:
-            twin._bytes.fill(0)
-        return twin
+    def merge(self, other: "SeenImages") -> None:
+        self._bytes |= other._bytes
 
     def add(self, batch: Batch) -> None:
         np.bitwise_or.at(self._bytes, *self._places(batch))
