@@ -21,7 +21,7 @@ _PSEUDO_COUNT = 5
 _BENEFIT_OF_THE_DOUBT = 3.5
 _NEIGHBOURS_SHARE = 0.7
 _BLANK_COSINES = (0.88, 0.958)
-_BLANKER_THAN_USUAL = 0.12
+_USUAL_QUANTILE, _BLANKER_THAN_USUAL = 0.9, 0.12
 _MOST_NOUNS_AHEAD_OF_TWO_CLASSES, _NOUNS_ALWAYS_ALLOWED = 64, 2
 
 
@@ -89,7 +89,9 @@ class Gate:
             self._discounts = trust * (usual - usual.mean()).clamp(min=0)
             self._margins = classes - (nouns - self._discounts).amax(dim=1)
             # Among ordinary photos, a frame in which a little can still be seen counts as blank too.
-            blank = (rivals.blankness(sample).quantile(0.75) + _BLANKER_THAN_USUAL).clamp(*_BLANK_COSINES)
+            blank = (rivals.blankness(sample).quantile(_USUAL_QUANTILE) + _BLANKER_THAN_USUAL).clamp(
+                *_BLANK_COSINES
+            )
             self._least_blankness += trust * (float(blank) - self._least_blankness)
 
     def strangers(self, images: Batch, logits: Tensor) -> Tensor:
