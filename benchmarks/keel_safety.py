@@ -1,6 +1,6 @@
 """keel's gain over zero-shot where adapting tends to go wrong.
 
-python benchmarks/keel_safety.py DATA [frames] [copies] [swing] [shifts] [pairs]
+python benchmarks/keel_safety.py DATA [frames] [copies] [swing] [shifts] [held_out] [pairs]
 """
 
 import sys
@@ -102,6 +102,15 @@ def shifts(data: Path) -> Trials:
         )
 
 
+def held_out(data: Path) -> Trials:
+    """It learns from half of a set, and then meets the other half."""
+    for name, stream, keel in each_set(data):
+        keel.fit(Embeddings(stream.embeddings[::2]))
+        rest = stream.embeddings[1::2], stream.labels[1::2]
+        for case, call in {"frozen": "predict", "still learning": "fit_predict"}.items():
+            yield f"The other half of a set, {case}", name, changes(keel, *rest, call, reset=False)
+
+
 def pairs(data: Path) -> Trials:
     for name, whole, keel in each_set(data):
         present = np.unique(whole.labels).tolist()
@@ -111,7 +120,7 @@ def pairs(data: Path) -> Trials:
             yield "Two classes", name, changes(of_two, task.embeddings, task.labels, "fit_predict")
 
 
-CHECKS = {check.__name__: check for check in (frames, copies, swing, shifts, pairs)}
+CHECKS = {check.__name__: check for check in (frames, copies, swing, shifts, held_out, pairs)}
 
 
 def main(data: Path, checks: list[str]) -> None:
