@@ -238,7 +238,11 @@ def test_help_does_not_import_torch(command):
     assert "torch" not in imported
 
 
-def test_the_demo_scores_the_packaged_sample(sealegs, model, tmp_path):
+def test_the_demo_scores_the_packaged_sample(sealegs, model, tmp_path, monkeypatch):
+    # With random weights keel stays by zero-shot, and two equal counts would hide a mix-up of the lines.
+    monkeypatch.setattr(
+        Keel, "predict", lambda keel, batch: keel.zero_shot_logits(batch).neg().softmax(dim=1)
+    )
     output, (images, truth) = sealegs("demo").out, demo.load_sample()
     contenders = ("zero-shot", "keel")
     results = [Classifier(demo.CLASSES, name, model).fit_predict(images) for name in contenders]

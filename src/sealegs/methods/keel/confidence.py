@@ -29,7 +29,8 @@ class Calibration:
     def __init__(self, logits: Tensor, scores: Tensor) -> None:
         self._mean_logits = logits.sum(dim=0) / (len(logits) + _PSEUDO_COUNT)
         self._trust = len(logits) ** 2 / (len(logits) ** 2 + _IMAGES_FOR_HALF_THE_TRUST**2)
-        classes_found = effective_number(scores.argmax(dim=1).bincount())
+        sizes = scores.argmax(dim=1).bincount()
+        classes_found, self.largest_share = effective_number(sizes), int(sizes.max()) / len(scores)
         sample = slice(None, None, len(logits) // _ROWS_TO_ESTIMATE_FROM + 1)
         logits, scores = logits[sample], scores[sample]
         of_labels = self._less_bias(logits).softmax(dim=1).gather(1, scores.argmax(dim=1, keepdim=True))

@@ -75,11 +75,10 @@ class Gate:
 
     def __init__(self, rivals: Rivals, sample: Batch, logits: Tensor) -> None:
         self._rivals, best = rivals, _SHARE_THAT_FITS_BEST * len(sample)
+        # A small sample gives few discounts and neighbours, so its threshold is more lenient.
         trust = best / (best + _PSEUDO_COUNT)
-        self._least = _LEAST_MARGIN + _MARGIN_FOR_EACH_LOG_CLASS * math.log(
-            min(len(rivals.classes), _MANY_CLASSES)
-        )
-        self._least -= _BENEFIT_OF_THE_DOUBT * (1 - trust)
+        by_chance = _MARGIN_FOR_EACH_LOG_CLASS * math.log(min(len(rivals.classes), _MANY_CLASSES))
+        self._least = _LEAST_MARGIN + by_chance - _BENEFIT_OF_THE_DOUBT * (1 - trust)
         self._graph = Graph(sample, logits) if len(sample) else None
         self._discounts, self._least_blankness = torch.zeros_like(rivals.nouns[:, 0]), _BLANK_COSINES[1]
         if self._graph:

@@ -26,7 +26,7 @@ _ONE_CLASS = (
 def weak_match(consensus: Consensus | None) -> str | None:
     if consensus is None or len(scores := consensus.own_scores) < _LEAST_IMAGES:
         return None
-    one_class = int(scores.argmax(dim=1).bincount().max()) >= _SHARE_OF_ONE_CLASS * len(scores)
+    one_class = consensus.calibration.largest_share >= _SHARE_OF_ONE_CLASS
     least = _LEAST_ACCURACY_IN_ONE_CLASS if one_class else _LEAST_ACCURACY
     if consensus.calibration.accuracy >= max(least, 1 / scores.shape[1] + _LEAST_ABOVE_CHANCE):
         return None
