@@ -8,6 +8,7 @@ import pytest
 from helpers import CLASSES, NAMES, SEALEGS, noise_image, rows
 
 from sealegs import Classifier, Folder, demo
+from sealegs.methods.keel import Keel
 from sealegs.methods.scp import SCPOptions
 
 SMALL_BATCHES = ["--set", "batch_size=5"]
