@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from sealegs.methods.keel.graph import Rows, assign
+from sealegs.methods.keel.rounds import AMPLE_LEAD
 
 _FEW_GROUPS = 2.5
 _SHARE_THAT_MAY_ALWAYS_CHANGE = 0.055
 _IMAGES_THAT_MAY_ALWAYS_CHANGE = 3
 _SHARE_FOR_EACH_FURTHER_GROUP = 0.3
-_AMPLE_LEAD = 2.5
 _LEAK_WEIGHT = 1.5
 _MOST_LEAK_OF_A_GROUP = 0.22
 _PSEUDO_LEAKS = 2.0
@@ -50,7 +50,7 @@ class Evidence:
             (outward + _PSEUDO_LEAKS) / (by_class(rows.weights.sum(dim=1)) + _PSEUDO_LEAKS) / (1.001 - shares)
         )
         lead = float(rows.logits.gather(1, labels[:, None]).mean() - rows.logits.mean(dim=0) @ shares)
-        clarity = max(min(lead / _AMPLE_LEAD, 1), 1 - _LEAK_WEIGHT * float(leaks @ shares), 0)
+        clarity = max(min(lead / AMPLE_LEAD, 1), 1 - _LEAK_WEIGHT * float(leaks @ shares), 0)
         return Evidence((effective_number(shares) - 1) * clarity, float(leaks.max()) <= _MOST_LEAK_OF_A_GROUP)
 
     @property

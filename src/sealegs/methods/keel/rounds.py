@@ -15,7 +15,7 @@ _PSEUDO_OTHERS = 5.0
 _PSEUDO_MEMBERS = 15.0
 _LEAD_OVER_SIZE = 2.0
 _SHARE_OF_THE_MEAN_LEAD = 0.8
-_AMPLE_LEAD = 2.5
+AMPLE_LEAD = 2.5
 _LEAST_SHARE_OF_A_LEAD = 0.05
 
 
@@ -114,7 +114,7 @@ class Labelling:
         """A class is drawn to its expected size, and held back if its name hardly sets its images apart."""
         excess = ((self.sizes + 1) / (shape.expected_sizes + 1)).log().clamp(-1, 1)
         leads = (self._totals.own_logits - self.sizes * self._mean_logits) / (self.sizes + 1e-3)
-        enough = (_SHARE_OF_THE_MEAN_LEAD * (leads @ self.sizes) / self.sizes.sum()).clamp(1e-3, _AMPLE_LEAD)
+        enough = (_SHARE_OF_THE_MEAN_LEAD * (leads @ self.sizes) / self.sizes.sum()).clamp(1e-3, AMPLE_LEAD)
         shortfall = (leads / enough).clamp(_LEAST_SHARE_OF_A_LEAD, 1).log()
         return _LEAD_OVER_SIZE * shortfall - shape.evenness * excess
 
