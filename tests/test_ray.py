@@ -52,9 +52,9 @@ class Mortal(Keel):
 
         return {"embedding": Feature(prepare, embedding.encode, width=embedding.width)}
 
-    def predict(self, batch):
+    def judge(self, frames, earlier=None):
         die_once("killed-labelling")
-        return super().predict(batch)
+        return super().judge(frames, earlier)
 """
 
 
@@ -98,7 +98,10 @@ def test_the_table_is_a_single_process_s_though_workers_are_killed(sealegs, on_r
     Path("mortal.py").write_text(MORTAL)
     monkeypatch.setattr(sys, "path", [*sys.path])
     command = ["classify", "photos", "--classes", NAMES, "--method", "mortal:Mortal", "--top-k", 4]
+    Path("answers.csv").write_text("path,label\n20.png,river\n21.png,none\n22.png,forest\n")
+    command += ["--labels", "answers.csv"]
     single, shared = sealegs(*command), on_ray(*command)
+    assert shared.stdout.count(",taught,") == 3
     assert shared.stdout.splitlines() == single.out.splitlines()
     assert "on cpu in fp32, on Ray" in shared.stderr
     for stage in ("killed-encoding", "killed-labelling"):

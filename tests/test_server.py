@@ -90,6 +90,50 @@ def test_freeze_reset_and_delete(serving, model, tmp_path):
         assert post(client, "a", FRAMES[:8]).json() == first.json()
 
 
+def teach(client, name, frames, labels):
+    files = [("files", ("x.png", frame)) for frame in frames]
+    return client.post(f"/streams/{name}/answers", files=files, data={"labels": labels})
+
+
+def test_answers_are_saved_before_the_reply_and_work_on_a_frozen_stream(serving, model, tmp_path):
+    twin = Classifier(CLASSES, model=model, batch_size=5).teach(FRAMES[:2], ["river", None])
+    with serving(method="keel", batch_size=5) as client:
+        assert teach(client, "a", FRAMES[:2], ["River", "none"]).json()["answers"] == 2
+        assert read_state(tmp_path / "state" / "stream-a.safetensors")[0].answers == ("river", None)
+        same_rows(post(client, "a", FRAMES[:10]), twin.step(FRAMES[:10]))
+        client.post("/streams/a/freeze")
+        teach(client, "a", FRAMES[1:3], ["forest", "highway"])
+        for frames, labels, cause in [
+            (FRAMES[5:6], ["rivr"], "the nearest is 'river'"),
+            (FRAMES[5:7], ["river"], "1 label for 2 files"),
+            ([FRAMES[5], b"junk"], ["river"] * 2, "cannot be read"),
+        ]:
+            assert (refused := teach(client, "a", frames, labels)).status_code == 422
+            assert cause in refused.json()["detail"]
+    with serving(method="keel", batch_size=5) as client:
+        same_rows(post(client, "a", FRAMES), twin.teach(FRAMES[1:3], ["forest", "highway"]).predict(FRAMES))
+        assert gauges(client)["sealegs_stream_answers", "a"] == 3
+        assert client.post("/streams/a/reset").json()["answers"] == 0
+
+
+def test_a_method_that_cannot_be_taught_says_so_and_makes_no_stream(serving):
+    with serving() as client:
+        assert "scp cannot be taught" in teach(client, "a", FRAMES[:1], ["river"]).json()["detail"]
+        assert client.get("/streams").json() == []
+
+
+def test_new_and_reset_streams_start_from_what_the_template_knows(model, tmp_path):
+    template = Classifier(CLASSES, model=model).fit(FRAMES[:12]).teach(FRAMES[:1], ["highway"])
+    with (
+        Service(template, StateFolder(tmp_path), Limits(), 99, print) as service,
+        TestClient(create_app(service, None), "http://127.0.0.1") as client,
+    ):
+        for _ in range(2):
+            same_rows(post(client, "a", FRAMES), template.copy().step(FRAMES))
+            teach(client, "a", FRAMES[1:2], ["river"])
+            assert client.post("/streams/a/reset").json()["answers"] == 1
+
+
 def test_frames_are_learned_in_their_order_of_arrival_though_later_ones_are_encoded_first(model, tmp_path):
     later_encoded = threading.Event()
 
@@ -337,7 +381,8 @@ def test_a_change_that_cannot_be_saved_is_refused_and_not_made(serving, model, m
 
 
 def test_a_stream_counts_its_strangers_and_keeps_its_warning(serving, monkeypatch):
-    monkeypatch.setattr(Keel, "strangers", lambda _, frames, earlier: torch.arange(len(frames)) == 1)
+    judge = Keel.judge
+    monkeypatch.setattr(Keel, "judge", lambda *given: (judge(*given)[0], torch.arange(len(given[1])) == 1))
     monkeypatch.setattr(Keel, "warning", lambda _: "look out")
     with serving(method="keel") as client:
         rows = post(client, "a", [b"junk", *FRAMES[:3]]).json()

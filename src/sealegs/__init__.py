@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from sealegs.inputs.source import Source as Source
     from sealegs.methods.parts.method import LearningMethod as LearningMethod
     from sealegs.methods.parts.method import Method as Method
+    from sealegs.methods.parts.method import TeachableMethod as TeachableMethod
     from sealegs.methods.parts.options import EnsembleOptions as EnsembleOptions
     from sealegs.methods.parts.options import Options as Options
     from sealegs.methods.parts.prompt import LearnablePrompt as LearnablePrompt
@@ -30,12 +31,17 @@ if TYPE_CHECKING:
     from sealegs.model.progress import loading_progress as loading_progress
     from sealegs.outputs.class_folders import write_class_folders as write_class_folders
     from sealegs.outputs.embedding_file import write_embeddings as write_embeddings
+    from sealegs.outputs.questions import write_questions as write_questions
     from sealegs.outputs.report import write_report as write_report
     from sealegs.outputs.table import TableWriter as TableWriter
     from sealegs.outputs.table import write_table as write_table
     from sealegs.result import Result as Result
+    from sealegs.scoring.audit import Threshold as Threshold
+    from sealegs.scoring.audit import draw_audit as draw_audit
+    from sealegs.scoring.audit import find_threshold as find_threshold
     from sealegs.scoring.score import Score as Score
     from sealegs.scoring.score import score as score
+    from sealegs.scoring.truth import read_answers as read_answers
     from sealegs.scoring.truth import read_truth as read_truth
     from sealegs.server import serve as serve
     from sealegs.server.limits import Limits as Limits
@@ -55,18 +61,20 @@ _NAMES_IN = {
     "inputs.loose_files": ["Folder"],
     "inputs.opening": ["open_source"],
     "inputs.source": ["Item", "Source"],
-    "methods.parts.method": ["LearningMethod", "Method"],
+    "methods.parts.method": ["LearningMethod", "Method", "TeachableMethod"],
     "methods.parts.options": ["EnsembleOptions", "Options"],
     "methods.parts.prompt": ["LearnablePrompt"],
     "model.loading": ["load_model"],
     "model.progress": ["loading_progress"],
     "outputs.class_folders": ["write_class_folders"],
     "outputs.embedding_file": ["write_embeddings"],
+    "outputs.questions": ["write_questions"],
     "outputs.report": ["write_report"],
     "outputs.table": ["TableWriter", "write_table"],
     "result": ["Result"],
+    "scoring.audit": ["Threshold", "draw_audit", "find_threshold"],
     "scoring.score": ["Score", "score"],
-    "scoring.truth": ["read_truth"],
+    "scoring.truth": ["read_answers", "read_truth"],
     "server": ["serve"],
     "server.limits": ["Limits"],
     "tally": ["Tally"],

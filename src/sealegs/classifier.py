@@ -2,7 +2,6 @@
 
 import os
 import threading
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from numbers import Integral
 from pathlib import Path
@@ -10,32 +9,28 @@ from typing import TYPE_CHECKING, Any, Self
 
 import torch
 
-from sealegs.assembly import Assembly, assemble
+from sealegs.answers import Answers
+from sealegs.assembly import Assembly
 from sealegs.batch import Feature
 from sealegs.cache import CacheChoice
 from sealegs.errors import SealegsError
 from sealegs.inputs.classes import ClassSpec, as_classes
 from sealegs.inputs.embeddings import Encoded
-from sealegs.inputs.encoder import encode
 from sealegs.inputs.source import Inputs, Source, as_source
-from sealegs.inputs.spool import spooled
 from sealegs.learner import Labeller, Learner
 from sealegs.methods import DEFAULT_METHOD, MethodChoice, find_method, name_of
-from sealegs.methods.parts.method import LearningMethod, Method, copy_of
+from sealegs.methods.parts.method import LearningMethod, Method, TeachableMethod
 from sealegs.model.backbones import RecordedModel
 from sealegs.model.clip import Model
 from sealegs.model.devices import own_torch_modes
 from sealegs.model.loading import ModelChoice, check_keywords, load_model, load_recorded
-from sealegs.result import Result, warning_at_the_end
-from sealegs.rows import Chunk, Progress, rechunk, reporting
+from sealegs.result import Result
+from sealegs.rows import Chunk, Progress
+from sealegs.run import Run, check_teachable
 from sealegs.state import Description, read_state, write_state
 
 if TYPE_CHECKING:
     from sealegs.cluster import Cluster
-
-_LIVE_FRAMES = 4
-# The first chunks are short, so that the first labels come soon.
-_FIRST_CHUNKS, _LATER_CHUNKS = (4, 4, 8, 16, 32, 64, 128), 256
 
 
 class Classifier:
@@ -108,9 +103,7 @@ class Classifier:
 
     @property
     def labeller(self) -> Labeller:
-        self.prepare()
-        assert self._assembly
-        return self._assembly.labeller
+        return self._assembled.labeller
 
     @property
     def method(self) -> Method[Any]:
@@ -126,6 +119,15 @@ class Classifier:
         return issubclass(self._method_type, LearningMethod)
 
     @property
+    def can_be_taught(self) -> bool:
+        return issubclass(self._method_type, TeachableMethod)
+
+    @property
+    def answer_count(self) -> int:
+        """How many images have an answer that applies to these classes."""
+        return len(self._assembly.labeller.answers) if self._assembly else 0
+
+    @property
     def dropped_updates(self) -> int:
         """How many updates were undone because they were not finite."""
         return self._learner.method.dropped_updates if self._learner else 0
@@ -139,15 +141,7 @@ class Classifier:
         self, images: Inputs, *, progress: Progress | None = None, cluster: "Cluster | None" = None
     ) -> Self:
         """Learn from a finite set, on top of what is already learned. Unreadable images cause a warning."""
-        source = self._source(images)
-        if self._learner:
-            with spooled(self._encode(source, progress, "Encoding", cluster)) as spool:
-                self._learner.fit(spool, self.seed, progress)
-            if (files := spool.counts).failed:
-                first = files.first_failures[0].error
-                warnings.warn(
-                    f"{files.failed} of {files.total} images could not be read; first: {first}", stacklevel=2
-                )
+        self._run(images, progress, cluster).fit()
         return self
 
     def fit_predict(
@@ -174,67 +168,87 @@ class Classifier:
         self, images: Inputs, *, progress: Progress | None = None, cluster: "Cluster | None" = None
     ) -> Iterator[Result]:
         """Yield the result of `fit_predict` in pieces, so that N x K probabilities are never held at once."""
-        source = self._source(images)
-        if self._learner is None:
-            yield from self.iter_predict(source, progress=progress, cluster=cluster)
-            return
-        with spooled(self._encode(source, progress, "Encoding", cluster)) as spool:
-            self._learner.fit(spool, self.seed, progress)
-            yield from reporting(
-                self._label(spool.in_input_order(), cluster), progress, "Labelling", spool.counts.total
-            )
+        yield from self._run(images, progress, cluster).fit_predict()
 
     def iter_step(
         self, images: Inputs, *, flush: bool = False, resume: bool = False, progress: Progress | None = None
     ) -> Iterator[Result]:
         """Yield the result of `step`, a batch at a time. `resume` goes on from an earlier call."""
-        source = self._source(images)
-        if self._learner is None:
-            yield from self.iter_predict(source, progress=progress)
-            return
-        if not resume:
-            self._learner.announce(source.size if flush else None)
-        chunks = self._encode(source, progress, "Labelling")
-        yield from warning_at_the_end(self._learner.follow(chunks, self.labeller, flush=flush))
+        yield from self._run(images, progress).step(flush=flush, resume=resume)
 
     def iter_predict(
         self, images: Inputs, *, progress: Progress | None = None, cluster: "Cluster | None" = None
     ) -> Iterator[Result]:
         """Yield the result of `predict` in pieces."""
-        source = self._source(images)
-        sizes = (_LIVE_FRAMES, ()) if source.is_live else (_LATER_CHUNKS, _FIRST_CHUNKS)
-        if cluster is None:
-            yield from self._label(rechunk(self._encode(source, progress, "Labelling"), *sizes))
-            return
-        # The workers that encode hold every core, so they must finish before those that label can start.
-        with spooled(self._encode(source, progress, "Encoding", cluster)) as spool:
-            results = self._label(rechunk(spool.in_input_order(), *sizes), cluster)
-            yield from reporting(results, progress, "Labelling", spool.counts.total)
+        yield from self._run(images, progress, cluster).predict()
+
+    def teach(
+        self,
+        images: Inputs,
+        labels: Iterable[str | None],
+        *,
+        progress: Progress | None = None,
+        cluster: "Cluster | None" = None,
+    ) -> Self:
+        """Give each image its class's name, or None for "none of these". A later answer replaces an earlier.
+
+        Raises:
+            SealegsError: The method cannot be taught, a label is no class, there is not one for each image,
+                or there would be over 50,000 answers. Nothing is then changed.
+        """
+        check_teachable(self)
+        answers = self._run(images, progress, cluster).answers(labels)
+        self._assembled.set_answers(self._assembled.answers.then(answers))
+        return self
+
+    def suggest(
+        self,
+        images: Inputs,
+        count: int,
+        *,
+        progress: Progress | None = None,
+        cluster: "Cluster | None" = None,
+    ) -> list[int]:
+        """Give the places in `images` of those most worth an answer, best first, with no lasting change.
+
+        An image that is taught or cannot be read is never among them, so there may be fewer than `count`.
+        """
+        check_teachable(self)
+        return self._run(images, progress, cluster).suggest(count)
 
     def encode(self, images: Inputs, *, progress: Progress | None = None) -> Source:
         """Encode images now, in memory. Any classifier of this model and method takes the result as `images`.
 
         This changes nothing, so any number of threads may call it at once.
         """
-        chunks = list(self._encode(self._source(images), progress, "Encoding"))
+        chunks = list(self._run(images, progress).chunks())
         return Encoded(Chunk.join(chunks), self.model, self.features)
 
     def clone(self) -> Self:
         """Make a classifier with the same classes, settings and model, which has learned nothing."""
-        return type(self)(self.classes, self._method_choice, self.model, seed=self.seed, **dict(self.options))
+        return self._like(self.classes)
 
     def copy(self) -> Self:
-        """Make a clone that goes on from what this one has learned and queued."""
+        """Make a clone that goes on from what this one has learned, queued and been taught."""
         twin = self.clone()
-        if self._learner:
-            twin._restore(self._learner.state(), self.dropped_updates)
+        twin._assembled.restore(self._assembled.state(), self.dropped_updates)
+        twin._assembled.set_answers(self._assembled.answers)
         return twin
 
-    @own_torch_modes()
+    def with_classes(self, classes: Iterable[str | ClassSpec]) -> Self:
+        """Make a classifier for other classes. A method that can be taught keeps its memory and its answers.
+
+        An answer goes by its label, so reword a class with a `ClassSpec`. Any other method starts afresh.
+        """
+        other = self._like(classes)
+        if self.can_be_taught:
+            other._assembled.take_over(self._assembled)
+        return other
+
     def reset(self) -> None:
-        """Forget all that was learned or queued."""
-        if self._learner:
-            self._learner.reset()
+        """Forget all that was learned, queued or taught."""
+        if self._assembly:
+            self._assembly.reset()
 
     def rest(self) -> None:
         """Free what is kept only to speed up the next `step`, such as a prompt's graph. No result changes."""
@@ -246,7 +260,9 @@ class Classifier:
 
         `notes` is any JSON of your own, which is kept in the file's header.
         """
-        write_state(Path(path), self._description(notes), self._learner.state() if self._learner else {})
+        write_state(
+            Path(path), self._description(notes), self._assembled.state() | self._assembled.answers.state()
+        )
 
     @classmethod
     @own_torch_modes()
@@ -277,7 +293,8 @@ class Classifier:
         model = load_model(model, device=device, precision=precision, cache=cache)
         model.check_made(made, seconds_too=True)
         classifier = cls(saved.classes, method, model, seed=saved.seed, **saved.options)
-        classifier._restore(tensors, saved.dropped_updates)
+        classifier._assembled.restore(tensors, saved.dropped_updates)
+        classifier._assembled.set_answers(Answers.from_state(tensors, saved.answers))
         return classifier
 
     def check_settings(
@@ -291,13 +308,19 @@ class Classifier:
         self._description().check_settings(path, classes, seed, self.options.parse(self.method_name, options))
 
     @property
+    def _assembled(self) -> Assembly:
+        assembly = self.prepare()._assembly
+        assert assembly
+        return assembly
+
+    @property
     def _learner(self) -> Learner | None:
         """Before the model is loaded there is none, and nothing has been learned."""
         return self._assembly.learner if self._assembly else None
 
     def _assemble(self, model: Model) -> Assembly:
         options = self.options.for_model(model)
-        assembly = assemble(self.classes, self.method_name, self._method_type, options, model, self.seed)
+        assembly = Assembly(self.classes, self.method_name, self._method_type, options, model, self.seed)
         self.options = options
         return assembly
 
@@ -311,32 +334,16 @@ class Classifier:
             classes=self.classes,
             seed=self.seed,
             dropped_updates=self.dropped_updates,
+            answers=self._assembled.answers.labels,
             notes=notes or {},
         )
 
-    def _source(self, images: Inputs) -> Source:
+    def _like(self, classes: Iterable[str | ClassSpec]) -> Self:
+        return type(self)(classes, self._method_choice, self.model, seed=self.seed, **dict(self.options))
+
+    def _run(self, images: Inputs, progress: Progress | None, cluster: "Cluster | None" = None) -> Run:
         source = as_source(images)
-        self.prepare(source.recorded_model)
-        return source
-
-    @own_torch_modes()
-    def _restore(self, state: Mapping[str, torch.Tensor], dropped_updates: int) -> None:
-        if self._learner:
-            self._learner.restore(copy_of(state))
-            self._learner.method.dropped_updates = dropped_updates
-
-    def _encode(
-        self, source: Source, progress: Progress | None, stage: str, cluster: "Cluster | None" = None
-    ) -> Iterator[Chunk]:
-        chunks = cluster.encode_for(self, source) if cluster else encode(source, self.model, self.features)
-        return reporting(chunks, progress, stage, source.size)
-
-    def _label(self, chunks: Iterable[Chunk], cluster: "Cluster | None" = None) -> Iterator[Result]:
-        if (together := self.method.rows_together) > 1:
-            chunks = rechunk(chunks, together)
-        return warning_at_the_end(
-            cluster.label(self, chunks) if cluster else map(self.labeller.label, chunks)
-        )
+        return Run(self.prepare(source.recorded_model), self._learner, source, progress, cluster)
 
     def _joined(self, pieces: Iterable[Result]) -> Result:
         return Result.join(list(pieces) or [self.labeller.label(Chunk.join([]))])

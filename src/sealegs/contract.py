@@ -16,7 +16,7 @@ from PIL import Image
 from sealegs.classifier import Classifier
 from sealegs.errors import brief
 from sealegs.methods import MethodChoice, find_method, name_of
-from sealegs.methods.parts.method import LearningMethod
+from sealegs.methods.parts.method import LearningMethod, TeachableMethod
 from sealegs.model.loading import load_model
 from sealegs.model.tiny import tiny_network, tiny_settings
 from sealegs.result import Result
@@ -60,7 +60,10 @@ def run_checks(
 ) -> Iterator[tuple[str, str | None]]:
     """Yield each promise, and how it was broken if it was."""
     failures: list[str | None] = []
-    for check in _CHECKS:
+    for check in (
+        *_CHECKS,
+        *(_CHECKS_OF_TEACHING if issubclass(find_method(method), TeachableMethod) else ()),
+    ):
         trial = _Trial(method, options, device)
         try:
             check(trial)
@@ -228,6 +231,36 @@ def _model_untouched(trial: _Trial) -> None:
     _require(not any(module.training for module in network.modules()), "it was left in training mode")
 
 
+def _answers_last(trial: _Trial) -> None:
+    """Answers outlast saving, a later one replaces an earlier one, and reset forgets them."""
+    images = trial.images(1, seed=3)[:3]
+    corrected = trial.used().teach(images, _CLASSES[:3]).teach(images, labels := [*_CLASSES[2:], None])
+    with tempfile.TemporaryDirectory() as folder:
+        trial.used().teach(images, labels).save(path := Path(folder, "state"))
+        loaded = Classifier.load(path, trial.model, method=trial.method)
+    _require_same(trial.future(corrected), trial.future(loaded), "corrected, against taught once and loaded")
+    corrected.reset()
+    _require_same(trial.future(corrected), trial.future(trial.new()), "after reset, against a new one")
+
+
+def _suggestions(trial: _Trial) -> None:
+    """suggest gives different images that have no answer, and makes no lasting change."""
+    images = trial.images(2, seed=3)
+    asked, unasked = (trial.used().teach(images[:2], _CLASSES[:2]) for _ in range(2))
+    for classifier in (asked, trial.new().teach(images[:2], _CLASSES[:2])):
+        places = classifier.suggest(images, 4)
+        _require(len({*places} - {0, 1}) == 4, f"asked for 4 with 0 and 1 taught, it gave {places}")
+    _require_same(trial.future(asked), trial.future(unasked), "with and without an earlier suggest")
+
+
+def _other_classes(trial: _Trial) -> None:
+    """The state can be carried over to other classes."""
+    images = trial.images(1, seed=3)
+    for classes in (_CLASSES[1:], (*_CLASSES, "lake")):
+        _require_valid(trial.used().with_classes(classes).step(images), len(images))
+
+
+_CHECKS_OF_TEACHING = (_answers_last, _suggestions, _other_classes)
 _CHECKS: tuple[Callable[[_Trial], None], ...] = (
     _valid_probabilities,
     _batch_of_one,

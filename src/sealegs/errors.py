@@ -1,6 +1,7 @@
 """The error that bad input raises, the warning of a weak match, and helpers that keep a message short."""
 
 import textwrap
+from numbers import Integral
 
 
 class SealegsError(ValueError):
@@ -36,6 +37,11 @@ def brief(error: BaseException) -> str:
     """Another library's error as one short line."""
     text = getattr(error, "strerror", None) or str(error) or type(error).__name__
     return textwrap.shorten(text, 240, placeholder=" ...")
+
+
+def check_count(number: object) -> None:
+    if not isinstance(number, Integral) or int(number) < 0:
+        raise SealegsError(f"the count must be a whole number of 0 or more, not {number!r}")
 
 
 def count(number: int, noun: str) -> str:

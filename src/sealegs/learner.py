@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import compress
 from typing import Any
 
@@ -11,11 +12,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from sealegs.answers import NO_ANSWERS, Answers
 from sealegs.batch import Batch
 from sealegs.errors import SealegsError
-from sealegs.inputs.classes import ClassSpec
+from sealegs.inputs.classes import ClassSpec, classes_by_label
 from sealegs.inputs.spool import Spool
-from sealegs.methods.parts.method import LearningMethod, Method, copy_of
+from sealegs.methods.parts.method import LearningMethod, Method, TeachableMethod, copy_of
 from sealegs.model.devices import own_torch_modes
 from sealegs.result import Result
 from sealegs.rows import Chunk, Progress, rechunk, reporting
@@ -32,10 +34,16 @@ class Labeller:
     method: Method[Any]
     class_of_column: NDArray[np.int64]
     """For each of the method's K columns, this is the class that gets its probability."""
+    answers: Answers = NO_ANSWERS
+    """These are the answers that apply to these classes."""
 
     @property
     def has_twin_classes(self) -> bool:
         return not np.array_equal(self.class_of_column, np.arange(len(self.classes)))
+
+    @cached_property
+    def class_of_label(self) -> dict[str | None, int]:
+        return classes_by_label(self.classes)
 
     @own_torch_modes()
     def label(self, chunk: Chunk, queued: Batch | None = None) -> Result:
@@ -43,17 +51,19 @@ class Labeller:
         probabilities = np.zeros((len(chunk), len(self.classes)), np.float32)
         zero_shot, method = np.full(len(chunk), -1, np.int64), self.method
         strangers: frozenset[int] = frozenset()
+        taught: dict[int, int] = {}
         if readable := chunk.readable():
             # Joining copies the tensors. Any made in a caller's inference mode could not enter a graph.
             batch = Batch.join([chunk.batch]).to(method.model.device)
             earlier = None if queued is None else Batch.join([queued]).to(method.model.device)
-            if earlier is not None and isinstance(method, LearningMethod):
-                given = method.predict_queued(earlier, batch)
-            else:
-                given = method.predict(batch)
-            strangers = frozenset(compress(readable, method.strangers(batch, earlier).tolist()))
+            given, set_aside = method.judge(batch, earlier)
+            taught = self._taught(chunk)
+            strangers = frozenset(compress(readable, set_aside.tolist())).difference(taught)
             probabilities[readable] = self._by_class(self._checked(given, len(batch)))
             zero_shot[readable] = self.class_of_column[method.zero_shot_logits(batch).argmax(dim=1).tolist()]
+        for row, k in taught.items():
+            if k >= 0:
+                probabilities[row] = np.arange(len(self.classes)) == k
         names = self.classes, self.method_name, method.model.name
         return Result(
             chunk.rows,
@@ -61,8 +71,29 @@ class Labeller:
             zero_shot,
             *names,
             strangers=strangers,
+            taught=taught,
             methods_warning=method.warning(),
         )
+
+    @own_torch_modes()
+    def unanswered(self, chunk: Chunk) -> Tensor:
+        """Give the places of the images with no answer. Of several copies of one, it gives the last."""
+        images = Answers.of(chunk, [None] * len(chunk))
+        is_last = images.places_of(images) <= torch.arange(len(images))
+        return (is_last & (self.answers.places_of(images) < 0)).nonzero()[:, 0]
+
+    @own_torch_modes()
+    def suggest(self, candidates: Batch, count: int) -> list[int]:
+        assert isinstance(self.method, TeachableMethod)
+        if not (count := min(count, len(candidates))):
+            return []
+        return self.method.suggest(candidates.to(self.method.model.device), count)
+
+    def _taught(self, chunk: Chunk) -> dict[int, int]:
+        if not self.answers:
+            return {}
+        places = zip(chunk.readable(), self.answers.places_in(chunk).tolist(), strict=True)
+        return {row: self.class_of_label[self.answers.labels[place]] for row, place in places if place >= 0}
 
     def _checked(self, given: torch.Tensor, count: int) -> NDArray[np.float32]:
         """These faults would otherwise pass as labels, since NumPy broadcasts and NaN wins an argmax."""
@@ -130,11 +161,16 @@ class Learner:
         parts = {_METHOD: self.method.state(), _QUEUE: self._queue.tensors}
         return {prefix + name: tensor for prefix, part in parts.items() for name, tensor in part.items()}
 
-    def restore(self, state: Mapping[str, Tensor]) -> None:
+    def restore(self, state: Mapping[str, Tensor], *, of_other_classes: bool = False) -> None:
         def part(prefix: str) -> dict[str, Tensor]:
             return {name.removeprefix(prefix): t for name, t in state.items() if name.startswith(prefix)}
 
-        self.method.restore({name: t.to(self.method.model.device) for name, t in part(_METHOD).items()})
+        learned = {name: t.to(self.method.model.device) for name, t in part(_METHOD).items()}
+        if of_other_classes:
+            assert isinstance(self.method, TeachableMethod)
+            self.method.carry_over(learned)
+        else:
+            self.method.restore(learned)
         self._queue = Batch(part(_QUEUE))
 
     @own_torch_modes()

@@ -1,9 +1,10 @@
 """What a classifier returns."""
 
+import math
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, starmap
 from typing import Any
@@ -16,13 +17,13 @@ from sealegs.errors import SealegsError, WeakMatchWarning, count
 from sealegs.inputs.classes import ClassSpec
 from sealegs.rows import Row
 
-_STATUSES = ("labelled", "none", "unsure", "failed")
+_STATUSES = ("labelled", "taught", "none", "unsure", "failed")
 _LABELS_SHOWN = 3
 _LEAST_FOR_A_WARNING = 20
 _MOSTLY_STRANGERS = (
     "most images match none of the class names, and are set aside. If they do show these classes, the model "
-    "probably cannot tell them apart: word the classes by how they look, or give set_aside=false and check a "
-    "sample against true labels."
+    "probably cannot tell them apart: word the classes by how they look, teach it a few of each, or give "
+    "set_aside=false and check a sample against true labels."
 )
 
 
@@ -31,9 +32,10 @@ class Result:
     """A classifier's labels, with one row for each image, in the order of the images.
 
     Attributes:
-        labels: Each row's class name, or None if its status is not "labelled".
-        statuses: "labelled"; "none" for a stranger, or an image that is nearest to a background class;
-            "unsure" for one that `withhold_below` withheld; or "failed" for one that could not be read.
+        labels: Each row's class name, or None if it has none.
+        statuses: "labelled"; "taught" for an image with an answer, even "none of these"; "none" for a
+            stranger, or an image that is nearest to a background class; "unsure" for one that
+            `withhold_below` withheld; or "failed" for one that could not be read.
         indices: Each label's place in the class list, or -1 where there is no label.
         probabilities: An N x K array. A failed row holds zeros, and every other sums to 1.
         confidences: Each row's highest probability.
@@ -57,6 +59,8 @@ class Result:
     min_confidence: float = 0
     strangers: frozenset[int] = frozenset()
     """These are the numbers of the rows that the method set aside, as being of none of the classes."""
+    taught: Mapping[int, int] = field(default_factory=dict)
+    """For the number of each row with an answer, this is its class, or -1 for "none of these"."""
     methods_warning: str | None = None
 
     @staticmethod
@@ -66,10 +70,11 @@ class Result:
             (p.classes, p.min_confidence) != (pieces[0].classes, pieces[0].min_confidence) for p in pieces
         ):
             raise SealegsError("the pieces of a result must have the same classes and least confidence")
-        placed = zip(pieces, accumulate(map(len, pieces), initial=0), strict=False)
+        placed = [*zip(pieces, accumulate(map(len, pieces), initial=0), strict=False)]
         return replace(
             pieces[0],
             strangers=frozenset(start + row for piece, start in placed for row in piece.strangers),
+            taught={start + row: k for piece, start in placed for row, k in piece.taught.items()},
             methods_warning=pieces[-1].methods_warning,
             rows=[row for piece in pieces for row in piece.rows],
             probabilities=np.concatenate([piece.probabilities for piece in pieces]),
@@ -115,6 +120,8 @@ class Result:
         def status(row: int, k: int) -> str:
             if k < 0:
                 return "failed"
+            if row in self.taught:
+                return "taught"
             if row in self.strangers or self.classes[k].background:
                 return "none"
             return "unsure" if low[row] else "labelled"
@@ -123,7 +130,9 @@ class Result:
 
     @cached_property
     def indices(self) -> NDArray[np.int64]:
-        return np.where([status == "labelled" for status in self.statuses], self.likeliest, -1)
+        indices = np.where([status == "labelled" for status in self.statuses], self.likeliest, -1)
+        indices[list(self.taught)] = list(self.taught.values())
+        return indices
 
     @cached_property
     def labels(self) -> list[str | None]:
@@ -136,8 +145,10 @@ class Result:
     def withhold_below(self, confidence: float) -> "Result":
         """Give the same rows, with no label and the status "unsure" where the confidence is lower.
 
+        A taught image keeps its answer.
+
         Raises:
-            SealegsError: `confidence` is not from 0 to 1.
+            SealegsError: `confidence` is not from 0 to 1, or infinite to withhold all.
         """
         check_confidence(confidence)
         return replace(self, min_confidence=max(confidence, self.min_confidence))
@@ -206,5 +217,5 @@ def warning_at_the_end(pieces: Iterable[Result]) -> Iterator[Result]:
 
 
 def check_confidence(confidence: float) -> None:
-    if not 0 <= confidence <= 1:
+    if not 0 <= confidence <= 1 and confidence != math.inf:
         raise SealegsError(f"the least confidence is a number from 0 to 1, not {confidence:g}")

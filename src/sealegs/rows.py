@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from itertools import chain, repeat
 from typing import NamedTuple, TypeAlias, TypeVar
 
+import torch
+
 from sealegs.batch import Batch
 from sealegs.errors import SealegsError, count
 
@@ -44,6 +46,11 @@ class Chunk:
     def readable(self) -> list[int]:
         """The places among `rows` of those that `batch` holds."""
         return [place for place, row in enumerate(self.rows) if row.error is None]
+
+    def take(self, places: Sequence[int]) -> "Chunk":
+        in_batch = {place: image for image, place in enumerate(self.readable())}
+        images = torch.tensor([in_batch[place] for place in places if place in in_batch], dtype=torch.int64)
+        return Chunk([self.rows[place] for place in places], self.batch[images])
 
     def split(self, images: int) -> tuple["Chunk", "Chunk"]:
         """Cut just after the given number of readable rows."""

@@ -18,7 +18,9 @@ from sealegs.inputs.classes import ClassSpec
 from sealegs.methods import MethodChoice, is_outside, name_of
 from sealegs.model.backbones import RecordedModel
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# Version 1 differs only in that it holds no answers.
+_READABLE_VERSIONS = (1, 2)
 
 _DESCRIPTION_KEY = "sealegs"
 _CHECKSUM_KEY = "sha256"
@@ -35,6 +37,8 @@ class Description(BaseModel):
     model_fingerprint: str
     seed: int
     dropped_updates: int
+    answers: tuple[str | None, ...] = ()
+    """These are the labels of the answered images, whose features are among the tensors."""
     notes: dict[str, Any] = {}
     """These are the caller's own, which the classifier does not read."""
 
@@ -92,7 +96,7 @@ def read_state(path: Path) -> tuple[Description, dict[str, Tensor]]:
             if _DESCRIPTION_KEY not in header:
                 raise SealegsError(f"{path} is not a sealegs state file")
             text = header[_DESCRIPTION_KEY]
-            if (version := json.loads(text)["version"]) != FORMAT_VERSION:
+            if (version := json.loads(text)["version"]) not in _READABLE_VERSIONS:
                 raise SealegsError(f"{path} has state format {version!r}; upgrade sealegs to read it")
             # The clones keep any tensor from resting on the file, which may change later.
             tensors = {name: torch.from_numpy(file.get_tensor(name)).clone() for name in file.keys()}  # noqa: SIM118

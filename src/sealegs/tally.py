@@ -38,7 +38,7 @@ class Tally:
 
     def __init__(self, results: Iterable[Result] = ()) -> None:
         self.files = FileCounts()
-        self.strangers: int = 0
+        self._stranger_rows, self._taught_rows = array("q"), array("q")
         self._methods_warning: str | None = None
         self.versions, self._paths_checksum = array("Q"), 0
         self._adapted, self._zero_shot, self._confidences = array("i"), array("i"), array("f")
@@ -59,14 +59,16 @@ class Tally:
             self._start(result.classes, result.method, result.model, result.min_confidence)
         elif (result.classes, result.min_confidence) != (self.classes, self.min_confidence):
             raise SealegsError("the results in a tally must have the same classes and least confidence")
+        self._stranger_rows.extend(len(self) + row for row in result.strangers)
+        self._taught_rows.extend(len(self) + row for row in result.taught)
         self.files.add(result.rows)
         self.versions.extend(row.version for row in result.rows)
         for row in result.rows:
             self._paths_checksum = _checksum_with(row.path, self._paths_checksum)
         codes = self._code_of_class[result.likeliest]
-        codes[list(result.strangers)] = self.background
+        codes[[*result.strangers, *(row for row, k in result.taught.items() if k < 0)]] = self.background
         self._adapted.frombytes(codes.tobytes())
-        self.strangers, self._methods_warning = self.strangers + len(result.strangers), result.methods_warning
+        self._methods_warning = result.methods_warning
         self._zero_shot.frombytes(self._code_of_class[result.zero_shot_indices].tobytes())
         self._confidences.frombytes(result.confidences.tobytes())
 
@@ -93,7 +95,8 @@ class Tally:
         self.classes, self.method, self.model, self.min_confidence = classes, method, model, min_confidence
         self.labels = [*dict.fromkeys(spec.label for spec in classes if not spec.background)]
         no_class = "(background)" if any(spec.background for spec in classes) else "(none of these)"
-        self.names = [*self.labels, no_class, f"(confidence under {min_confidence:g})"]
+        unsure = f"(confidence under {min_confidence:.4g})" if min_confidence <= 1 else "(withheld)"
+        self.names = [*self.labels, no_class, unsure]
         """A row's code is a place in this list, or FAILED."""
         self.background, self.unsure = len(self.labels), len(self.labels) + 1
         self.code_of: dict[str | None, int] = {label: code for code, label in enumerate([*self.labels, None])}
@@ -108,8 +111,23 @@ class Tally:
         return f"<Tally of {count(len(self), 'image')}>"
 
     def __str__(self) -> str:
-        lines = [*self.class_lines(), self.strangers_line(), self.changes_line(), self.files.failures_line()]
+        lines = [
+            *self.class_lines(),
+            self.taught_line(),
+            self.strangers_line(),
+            self.changes_line(),
+            self.files.failures_line(),
+        ]
         return "\n".join(filter(None, [*lines, self.warning_line()]))
+
+    @property
+    def strangers(self) -> int:
+        return len(self._stranger_rows)
+
+    @property
+    def taught(self) -> NDArray[np.bool_]:
+        """Whether each row has an answer."""
+        return self._marking(self._taught_rows)
 
     @property
     def warning(self) -> str | None:
@@ -132,7 +150,7 @@ class Tally:
     def final(self) -> NDArray[np.int32]:
         """The rows' codes as the table has them."""
         adapted = self.adapted
-        labelled = (adapted != FAILED) & (adapted != self.background)
+        labelled = (adapted != FAILED) & (adapted != self.background) & ~self.taught
         return np.where(labelled & (self.confidences < self.min_confidence), self.unsure, adapted)
 
     def counts(self, codes: NDArray[np.int32]) -> NDArray[np.intp]:
@@ -146,8 +164,14 @@ class Tally:
         return sorted(shown, key=lambda pair: -pair[1])
 
     def changed_rows(self) -> NDArray[np.intp]:
-        """Give the numbers of the rows whose label is not zero-shot's. One with no label does not count."""
-        return np.flatnonzero((self.adapted != self.zero_shot) & (self.adapted != self.background))
+        """Give the numbers of the rows that adaptation gave another class than zero-shot's."""
+        settled = self._marking(self._stranger_rows + self._taught_rows)
+        return np.flatnonzero((self.adapted != self.zero_shot) & ~settled)
+
+    def _marking(self, rows: "array[int]") -> NDArray[np.bool_]:
+        marks = np.zeros(len(self), bool)
+        marks[np.array(rows, np.int64)] = True
+        return marks
 
     def class_lines(self) -> Iterator[str]:
         counts, width = self.by_size(), len(f"{self.files.read:,}")
@@ -161,11 +185,14 @@ class Tally:
         line = f"Set aside {count(self.strangers, 'image')} that no class fits; set_aside=false labels them."
         return line if self.strangers else ""
 
+    def taught_line(self) -> str:
+        return f"Kept your answers on {count(len(self._taught_rows), 'image')}." if self._taught_rows else ""
+
     def warning_line(self) -> str:
         return f"warning: {self.warning}" if self.warning else ""
 
     def changes_line(self) -> str:
-        changed, labels = len(self.changed_rows()), count(self.files.read, "label")
+        changed, labels = len(self.changed_rows()), count(self.files.read - len(self._taught_rows), "label")
         return f"Adaptation ({self.method}) changed {changed:,} of {labels} from zero-shot's."
 
 

@@ -65,17 +65,22 @@ class Grid:
             )
 
     def run(self, runner: Runner) -> list[Entry]:
-        # Every set is found, and every method built, before hours are spent on the first.
+        return [
+            Entry(method_label(each.method, each.settings), runner.run(stream, each, model, call))
+            for (stream, model), call, each in product(
+                self.streams_and_models(runner), self.calls, self.contenders
+            )
+        ]
+
+    def streams_and_models(self, runner: Runner) -> list[tuple[Stream, str]]:
+        """Every set is found, and every method built, before hours are spent on the first."""
         tasks = list(self._tasks(runner.seed, images=False))
         contents = [part.content for stream, _ in tasks for part, _ in stream.parts]
         files = [content.features for content in contents if isinstance(content, EmbeddingFile)]
         stored = set.intersection(*files) if files else set()
         if sum(runner.needs_images(contender, tasks[0][1], stored) for contender in self.contenders):
-            tasks = list(self._tasks(runner.seed, images=True))
-        return [
-            Entry(method_label(each.method, each.settings), runner.run(stream, each, model, call))
-            for (stream, model), call, each in product(tasks, self.calls, self.contenders)
-        ]
+            return list(self._tasks(runner.seed, images=True))
+        return tasks
 
     def _tasks(self, seed: int, *, images: bool) -> Iterator[tuple[Stream, str]]:
         for name in self.sets:

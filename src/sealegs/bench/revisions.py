@@ -12,7 +12,7 @@ _METHODS_FOLDER = Path(methods.__file__).parent
 
 # Stored runs name each method by its digest at 0.1.0. While `methods/` has this digest, those still hold.
 # After an edit there, put in the new digest, and delete the line of any method whose results have changed.
-CHECKED_SOURCE = "40e84458e7d44a82"
+CHECKED_SOURCE = "43b572b48e5ebefa"
 _RELEASED = {
     "cotta": "78c77eeb3a012c14",
     "memo": "4004c9200aa6a149",
@@ -44,7 +44,7 @@ def method_digest(method: type[Method[Any]], *, has_twin_classes: bool = False) 
         _METHODS_FOLDER / "parts",
         *(file.parent for file in own if file.parent.parent == _METHODS_FOLDER),
     }
-    return _digest(own | {file for folder in folders for file in folder.glob("*.py")})
+    return _digest(own | {file for folder in folders for file in folder.rglob("*.py")})
 
 
 def digest_of_methods() -> str:

@@ -63,7 +63,7 @@ class Runner:
         return not method.features_for(self.model(model), options, self.seed).keys() <= stored
 
     def run(self, stream: Stream, contender: Contender, model: str, call: str = "step") -> Record:
-        classifier = self._classifier(stream, contender, model)
+        classifier = self.classifier(stream, contender, model)
         protocol = describe(stream, classifier, call)
         path = self.folder / "runs" / f"{protocol.key()}.json"
         if path.exists():
@@ -131,7 +131,7 @@ class Runner:
                 clock = time.perf_counter()
         note_cost()
 
-    def _classifier(self, stream: Stream, contender: Contender, model: str) -> Classifier:
+    def classifier(self, stream: Stream, contender: Contender, model: str) -> Classifier:
         options_type, settings = find_method(contender.method).options_type, dict(contender.settings)
         # Without this check, a setting named seed would reach Classifier as one of its own keywords.
         options_type.parse(contender.method, settings)

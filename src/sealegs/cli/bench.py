@@ -1,6 +1,7 @@
 """`sealegs bench`"""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -36,19 +37,20 @@ Seed = Annotated[int, flag("N", "Sets orders, subsets, views and corruptions.", 
 Model = Annotated[
     str | None, flag("NAME", flags.MODEL_HELP, "--model", show_default=f"a file's own, or {PAPER_MODEL}")
 ]
+Sets = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="SET...",
+        help="A folder of class folders, a labelled .parquet file, or a name such as imagenet-a.",
+    ),
+]
 Limit = Annotated[int | None, flag("N", "A random subset of each set.", min=1)]
 Methods = Annotated[list[str] | None, flag("NAMES", "Names or module:Class, between commas.", "--method")]
 
 
 @bench.command()
 def run(
-    sets: Annotated[
-        list[str],
-        typer.Argument(
-            metavar="SET...",
-            help="A folder of class folders, a labelled .parquet file, or a name such as imagenet-a.",
-        ),
-    ],
+    sets: Sets,
     data: Data = None,
     methods: Methods = None,
     settings: Annotated[
@@ -104,6 +106,50 @@ def run(
 
 
 @bench.command()
+def answers(
+    sets: Sets,
+    data: Data = None,
+    counts: Annotated[
+        str, flag("NUMBERS", "Answers for each class on average, between commas.")
+    ] = "0,1,4,16,64",
+    draws: Annotated[int, flag("N", "How often the halves are drawn.", min=1, max=1000)] = 5,
+    wrong: Annotated[float, flag("P", "The share of answers that are made wrong.", min=0, max=1)] = 0,
+    method: Annotated[str, flag("NAME", "A method that can be taught.")] = DEFAULT_METHOD,
+    settings: flags.Settings = None,
+    limit: Annotated[
+        int, flag("N", "Each draw takes a random subset of each set.", min=4, max=20_000)
+    ] = 1000,
+    model: Model = None,
+    output: Output = _DEFAULT_FOLDER,
+    seed: Seed = 0,
+    device: flags.Device = "auto",
+) -> None:
+    """Draw accuracy against the number of answers, beside logistic regression and ProKeR."""
+    from sealegs.bench.figures import figure_type
+    from sealegs.bench.finding import DataFolders
+    from sealegs.bench.grid import Grid, contenders_from
+    from sealegs.bench.tables import write_report
+    from sealegs.bench.teaching import curves, report
+
+    numbers = _listed([counts])
+    if not numbers or not all(re.fullmatch(r"\d{1,6}(\.\d*)?|\.\d+", each) for each in numbers):
+        raise SealegsError(f"--counts takes numbers between commas, such as 0,1,4, not {quoted(counts)}")
+    plan = curves.Plan(sorted({*map(float, numbers)}), draws, limit, wrong)
+    [contender] = contenders_from([method], flags.parse_settings(settings))
+    grid = Grid(
+        list(dict.fromkeys(sets)), DataFolders([*data, Path()] if data else ()), [contender], model=model
+    )
+    figure_type()  # A missing extra is reported now, not after the runs.
+    with _running(output, seed, device) as runner:
+        tasks = grid.streams_and_models(runner)
+        measured = [curves.measure(runner, stream.set, contender, name, plan) for stream, name in tasks]
+    output.mkdir(parents=True, exist_ok=True)
+    stem, tables = output / "answers", report.tables_of(measured, method, plan)
+    pictures = report.draw(measured, method, plan, stem)
+    _show(tables, [*pictures, *write_report(stem, tables, report.flat_rows(measured, method, plan))])
+
+
+@bench.command()
 def table1(
     data: Data = None,
     limit: Limit = None,
@@ -145,9 +191,10 @@ def figure(
     device: flags.Device = "auto",
 ) -> None:
     """One of the paper's figures: SCP with one option varied."""
+    from sealegs.bench.figures import figure_type
     from sealegs.bench.finding import DataFolders
     from sealegs.bench.paper.ablations import ABLATIONS, find_scenarios, panel_table, run_panel
-    from sealegs.bench.paper.drawing import draw, figure_type
+    from sealegs.bench.paper.drawing import draw
 
     if (ablation := ABLATIONS.get(name := name.lower())) is None:
         raise SealegsError(f"unknown figure {quoted(name)}; choose from {', '.join(ABLATIONS)}")
@@ -213,6 +260,9 @@ def _report(
     from sealegs.bench.report import flat_rows, warnings_about
     from sealegs.bench.tables import write_report
 
-    paths = [*pictures, *write_report(stem, tables, flat_rows(entries))]
+    _show(tables, [*pictures, *write_report(stem, tables, flat_rows(entries))], warnings_about(entries))
+
+
+def _show(tables: Sequence["Table"], paths: Sequence[Path], warnings: Iterable[str] = ()) -> None:
     print("\n".join(table.markdown() for table in tables))
-    say(*warnings_about(entries), f"Wrote {', '.join(map(str, paths))}")
+    say(*warnings, f"Wrote {', '.join(map(str, paths))}")

@@ -1,14 +1,24 @@
 """`sealegs classify`"""
 
+import shlex
 import sys
 import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from sealegs.cli import flags
 from sealegs.cli.flags import flag
 from sealegs.cli.terminal import say, say_files, say_headline, show_loading, show_progress, show_status
-from sealegs.errors import SealegsError, count
+from sealegs.errors import SealegsError, count, quoted
+
+if TYPE_CHECKING:
+    from sealegs import Classifier, Result, Source, Threshold
+
+
+def _teaching(value: str, meaning: str, **more: Any) -> Any:
+    return flag(value, meaning, rich_help_panel="Teach and check", **more)
 
 
 def classify(
@@ -27,8 +37,27 @@ def classify(
     report: Annotated[Path | None, flag("OUT.html", "Write a page with thumbnails.")] = None,
     link_into: Annotated[Path | None, flag("FOLDER", "Make class folders of links to the images.")] = None,
     copy_into: Annotated[Path | None, flag("FOLDER", "Make class folders of copies of the images.")] = None,
+    labels: Annotated[
+        list[Path] | None, _teaching("PATH", "Teach it answers: a CSV, or class folders. Repeat it for more.")
+    ] = None,
+    ask: Annotated[
+        int | None, _teaching("N", "Write the images most worth an answer, to fill in for --labels.", min=1)
+    ] = None,
+    ask_into: Annotated[
+        Path | None, _teaching("NEW.csv", "Where to write them.", show_default="ask.csv")
+    ] = None,
     truth: Annotated[
-        Path | None, flag("PATH", "Score against true labels: a CSV, or class folders. `none` is no class.")
+        list[Path] | None,
+        _teaching("PATH", "Score against true labels: a CSV, or class folders. `none` is no class."),
+    ] = None,
+    audit: Annotated[
+        int | None, _teaching("N", "Write a random sample, to fill in for --truth.", min=1)
+    ] = None,
+    audit_into: Annotated[
+        Path | None, _teaching("NEW.csv", "Where to write it.", show_default="audit.csv")
+    ] = None,
+    min_accuracy: Annotated[
+        float | None, _teaching("P", "Keep only labels that --truth shows to be this accurate, such as 0.95.")
     ] = None,
     method: flags.Method = None,
     settings: flags.Settings = None,
@@ -36,9 +65,7 @@ def classify(
     online: Annotated[
         bool, flag("", "Label each batch as it is learned from, in order of path.", "--online")
     ] = False,
-    load_state: Annotated[
-        Path | None, flag("FILE", "Start from a saved state, with its classes and settings.")
-    ] = None,
+    load_state: flags.LoadState = None,
     save_state: Annotated[Path | None, flag("FILE", "Save what was learned, as safetensors.")] = None,
     frozen: Annotated[bool, flag("", "Apply the loaded state, and learn nothing.", "--frozen")] = False,
     seed: flags.Seed = None,
@@ -56,6 +83,10 @@ def classify(
         raise SealegsError("--frozen needs --load-state, and cannot go with --online")
     if link_into and copy_into:
         raise SealegsError("give --link-into or --copy-into, not both")
+    if (ask_into and not ask) or (audit_into and not audit):
+        raise SealegsError("--ask-into goes with --ask N, and --audit-into with --audit N")
+    if min_accuracy is not None and not truth:
+        raise SealegsError("--min-accuracy needs --truth; --audit 300 draws a sample to fill in for that")
     specs = flags.parse_classes(classes, classes_file, background, needed=load_state is None)
     options = flags.parse_settings(settings)
     on_ray = flags.RayFlags.parse(ray, ray_address, ray_workers, device)
@@ -64,20 +95,28 @@ def classify(
     loading = flags.model_keywords(device, precision, cache, no_cache, on_ray)
 
     from sealegs import (
-        Classifier,
         TableWriter,
         Tally,
+        draw_audit,
         open_source,
-        read_truth,
+        read_answers,
         write_class_folders,
+        write_questions,
         write_report,
     )
     from sealegs.outputs import destinations
+    from sealegs.outputs.questions import unused_name
+    from sealegs.run import check_teachable
+    from sealegs.scoring.audit import check_accuracy
     from sealegs.scoring.score import NothingToScoreError, score
 
+    if min_accuracy is not None:
+        check_accuracy(min_accuracy)
     with show_status("Listing the images"):
         source = open_source(*sources, image_column=image_column)
-    started, folders = time.monotonic(), link_into or copy_into
+    started, folders, labels, truth = time.monotonic(), link_into or copy_into, labels or [], truth or []
+    ask_into = (ask_into or unused_name("ask")) if ask else None
+    audit_into = (audit_into or unused_name("audit")) if audit else None
     outputs = destinations.prepare(
         source,
         output,
@@ -85,30 +124,36 @@ def classify(
         folders,
         save_state,
         link=bool(link_into),
-        inputs=[truth, classes_file, load_state],
+        inputs=[*labels, *truth, classes_file, load_state],
+        questions=[path for path in (ask_into, audit_into) if path],
     )
     with show_loading():
-        if load_state:
-            classifier = Classifier.load(load_state, model, method=method, **loading)
-            classifier.check_settings(load_state, specs, seed, options)
-        else:
-            classifier = flags.new_classifier(specs, method, options, model, seed, loading)
-            classifier.prepare(source.recorded_model)
-    with show_status("Finding the images that have true labels"):
-        true_labels = read_truth(truth, source, classifier.classes) if truth else None
+        classifier = flags.classifier_from(load_state, specs, method, options, model, seed, loading)
+        if labels or ask:
+            check_teachable(classifier)
+        classifier.prepare(source.recorded_model)
+    with show_status("Finding the images that have labels"):
+        answers = [read_answers(path, source, classifier.classes) for path in labels]
+        true_labels = _read_truths(truth, source, classifier)
     tally, dropped_before = Tally(), classifier.dropped_updates
+    scored: list[str] = []
     # A bar would draw over a table that is going to the same terminal.
     stdout, bar = sys.stdout.buffer, bool(output) or not sys.stdout.isatty()
     with flags.cluster_for(on_ray, classifier) as cluster, show_progress(bar=bar) as progress:
+        for answered, given in answers:
+            classifier.teach(answered, given, progress=progress, cluster=cluster)
         if online:
             pieces = classifier.iter_step(source, flush=True, progress=progress)
         else:
             call = classifier.iter_predict if frozen else classifier.iter_fit_predict
             pieces = call(source, progress=progress, cluster=cluster)
+        pieces, threshold = (piece.withhold_below(min_confidence) for piece in pieces), None
+        if min_accuracy is not None:
+            threshold, pieces = _accurate_enough(pieces, source, true_labels, min_accuracy, top_k)
         try:
             with TableWriter(output or stdout, top_k=top_k) as table:
                 for piece in pieces:
-                    table.write(piece := piece.withhold_below(min_confidence))
+                    table.write(piece)
                     tally.add(piece)
                 tally.files.check_some_read(cluster.skipped if cluster else source.skipped)
         except BrokenPipeError:
@@ -116,22 +161,65 @@ def classify(
                 say(f"error: the table's reader stopped early, so {unwritten} was not saved")
             raise
         try:
-            scored = [*score(tally, source, true_labels).lines()] if true_labels else []
-        except NothingToScoreError:
-            true_labels, scored = None, ["No image with a true label could be read."]
+            scored += score(tally, source, true_labels).lines() if true_labels else []
+            can_score = bool(true_labels)
+        except NothingToScoreError as error:
+            can_score, scored = False, [f"Nothing was scored: {error}."]
+        scored += [str(threshold)] if threshold else []
         if report:
-            write_report(tally, source, report, truth=true_labels, progress=progress)
+            write_report(tally, source, report, truth=true_labels if can_score else None, progress=progress)
         if folders:
             write_class_folders(tally, source, folders, link=bool(link_into), progress=progress)
+        if ask and ask_into:
+            # The copy keeps the cluster's account of the whole source for the summary.
+            rows = classifier.suggest(source, ask, progress=progress, cluster=copy(cluster))
+            write_questions(tally, source, rows, ask_into)
+            scored.append(_what_next(rows, ask_into, "most worth an answer", "--labels", labels))
+        if audit and audit_into:
+            rows = draw_audit(tally, audit, checked=true_labels, seed=classifier.seed)
+            write_questions(tally, source, rows, audit_into, guesses=False)
+            scored.append(_what_next(rows, audit_into, "drawn at random", "--truth", truth))
     # The state is saved last, so that a killed run that is typed again does not learn from its images twice.
     if save_state:
         classifier.save(save_state)
 
     say_headline("Labelled", tally.files, started, classifier.model, source, cluster)
-    say(*tally.class_lines(), *filter(None, [tally.strangers_line()]))
+    say(*tally.class_lines(), *filter(None, [tally.taught_line(), tally.strangers_line()]))
     if classifier.learns:
         say(tally.changes_line())
     if dropped := classifier.dropped_updates - dropped_before:
         say(f"Dropped {count(dropped, 'update')} whose result was not finite.")
     say_files(tally.files, source, cluster)
     say(*scored, *filter(None, [tally.warning_line()]))
+
+
+def _read_truths(paths: Iterable[Path], source: "Source", classifier: "Classifier") -> dict[int, str | None]:
+    from sealegs import read_truth
+
+    merged: dict[int, str | None] = {}
+    for path in paths:
+        truth = read_truth(path, source, classifier.classes)
+        if differing := [row for row, label in truth.items() if merged.setdefault(row, label) != label]:
+            [item] = source.items_at(differing[:1])
+            raise SealegsError(f"{path} gives {quoted(item.id)} another true label than an earlier --truth")
+    return merged
+
+
+def _accurate_enough(
+    pieces: Iterable["Result"], source: "Source", truth: Mapping[int, str | None], accuracy: float, top_k: int
+) -> tuple["Threshold", Iterator["Result"]]:
+    from sealegs import Tally, find_threshold
+    from sealegs.outputs.waiting import WaitingResults
+
+    tally, waiting = Tally(), WaitingResults(top_k)
+    for piece in pieces:
+        tally.add(piece)
+        waiting.add(piece)
+    threshold = find_threshold(tally, source, truth, accuracy)
+    return threshold, (piece.withhold_below(threshold.confidence) for piece in waiting)
+
+
+def _what_next(rows: Sequence[int], path: Path, kind: str, option: str, earlier: Sequence[Path]) -> str:
+    again = shlex.join(word for each in (*earlier, path) for word in (option, str(each)))
+    wrote = f"Wrote {count(len(rows), 'image')} {kind} to {path}."
+    return f"{wrote} Fill in its label column, and run again with {again}" if rows else wrote

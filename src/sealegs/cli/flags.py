@@ -61,6 +61,9 @@ Model = Annotated[
         show_default=f"a file's own, or {DEFAULT_MODEL}, or {PAPER_MODEL} for a paper's method",
     ),
 ]
+LoadState = Annotated[
+    Path | None, flag("FILE", "Start from a saved state, with its classes, settings and answers.")
+]
 Device = Annotated[str, flag("NAME", "auto, cpu, cuda, cuda:N or mps.", "--device")]
 Precision = Annotated[str, flag("NAME", f"Of the image encoder: {', '.join(PRECISIONS)}.", "--precision")]
 Sources = Annotated[
@@ -158,7 +161,8 @@ def model_keywords(
     return {"device": own_device, "precision": precision, "cache": cache or not no_cache}
 
 
-def new_classifier(
+def classifier_from(
+    state: Path | None,
     classes: tuple[ClassSpec, ...] | None,
     method: str | None,
     options: dict[str, str],
@@ -168,10 +172,17 @@ def new_classifier(
 ) -> "Classifier":
     from sealegs import Classifier
 
-    method = DEFAULT_METHOD if method is None else method
-    # Without this check, `--set seed=1` would reach Classifier as one of its own keywords.
-    find_method(method).options_type.parse(method, options)
-    return Classifier(classes or (), method, model, seed=seed or 0, **loading, **options)
+    if state is None:
+        method = DEFAULT_METHOD if method is None else method
+        # Without this check, `--set seed=1` would reach Classifier as one of its own keywords.
+        find_method(method).options_type.parse(method, options)
+        return Classifier(classes or (), method, model, seed=seed or 0, **loading, **options)
+    loaded = Classifier.load(state, model, method=method, **loading)
+    loaded.check_settings(state, None if loaded.can_be_taught else classes, seed, options)
+    if classes is None or classes == loaded.classes:
+        return loaded
+    say(f"The classes differ from those in {state}. Its memory is kept, and the answers that still apply.")
+    return loaded.with_classes(classes)
 
 
 def parse_classes(

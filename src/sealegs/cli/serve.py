@@ -28,6 +28,9 @@ def serve(
     ] = None,
     state_dir: Annotated[Path, flag("FOLDER", "Where the streams are saved.")] = Path("sealegs-state"),
     save_every: Annotated[float, flag("SECONDS", "The time between snapshots.")] = 30,
+    load_state: Annotated[
+        Path | None, flag("FILE", "Start each new stream from a saved state, with its classes and settings.")
+    ] = None,
     method: flags.Method = None,
     settings: flags.Settings = None,
     model: flags.Model = None,
@@ -44,14 +47,15 @@ def serve(
 ) -> None:
     """Label live feeds over HTTP. Each named stream adapts on its own."""
     server.check_service(host, token, save_every)
-    specs, options = flags.parse_classes(classes, classes_file, background), flags.parse_settings(settings)
+    specs = flags.parse_classes(classes, classes_file, background, needed=load_state is None)
+    options = flags.parse_settings(settings)
     limits = Limits(max_body_mb, max_megapixels, max_images, max_streams, max_queue)
     loading = flags.model_keywords(device, precision, cache, no_cache)
 
     from sealegs.server.state_folder import recorded_model_in
 
     with show_loading():
-        classifier = flags.new_classifier(specs, method, options, model, seed, loading)
+        classifier = flags.classifier_from(load_state, specs, method, options, model, seed, loading)
         classifier.prepare(recorded_model_in(state_dir))
     # The command silences other libraries' errors, but a service must log its own.
     logging.disable(logging.WARNING)

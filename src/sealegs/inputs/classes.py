@@ -69,6 +69,12 @@ def as_classes(classes: Iterable[str | ClassSpec]) -> tuple[ClassSpec, ...]:
     return specs
 
 
+def classes_by_label(classes: Sequence[ClassSpec]) -> dict[str | None, int]:
+    """Give the first class with each label that an answer can name, and -1 for None."""
+    named = [(spec.label, k) for k, spec in enumerate(classes) if not spec.background]
+    return dict([(None, -1), *reversed(named)])
+
+
 def split_names(text: str) -> list[str]:
     """Split names between commas. One that holds a comma goes in double quotes."""
     lines = re.sub(r'" +(?=,|$)', '"', text).splitlines()

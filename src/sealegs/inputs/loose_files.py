@@ -5,7 +5,7 @@ import io
 import os
 import re
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 from typing import IO
@@ -78,7 +78,10 @@ class Files(Source):
         self.containers = [container] if container else []
 
     def items(self) -> Iterator[Item]:
-        return (Item.of_file(printable_path(file), self.root / file) for file in self.files)
+        return self.items_at(range(len(self.files)))
+
+    def items_at(self, rows: Sequence[int]) -> Iterator[Item]:
+        return (Item.of_file(printable_path(self.files[row]), self.root / self.files[row]) for row in rows)
 
     def item(self, id: str) -> Item:
         return Item.of_file(id, self.root / self._file_of[id]) if id in self._file_of else super().item(id)

@@ -181,6 +181,11 @@ class Source(ABC):
                 return item.detached()
         raise SealegsError(f"{self.name} has no image {quoted(id)}")
 
+    def items_at(self, rows: Sequence[int]) -> Iterator[Item]:
+        """Yield the items of some rows, whose numbers rise. A subclass may know a quicker way."""
+        wanted = set(rows)
+        return (item for row, item in enumerate(self.items()) if row in wanted)
+
     def stored_chunks(self, model: Model, features: Mapping[str, Feature]) -> Iterator[Chunk]:
         raise SealegsError(f"{self.name} holds no embeddings")
 

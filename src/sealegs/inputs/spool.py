@@ -55,9 +55,10 @@ class Spool:
                 ) from error
 
     def learning_order(self, seed: int) -> NDArray[np.intp]:
-        return learning_order(
-            lambda: (row.path for rows in self._rows() for row in rows if not row.error), seed
-        )
+        return learning_order(lambda: (row.path for row in self.rows() if not row.error), seed)
+
+    def rows(self) -> Iterator[Row]:
+        return (row for rows in self._rows() for row in rows)
 
     def take(self, images: Iterable[int]) -> Batch:
         """Read the features of images, which are numbered by their place among the readable rows."""

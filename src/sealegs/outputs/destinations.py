@@ -22,6 +22,7 @@ def prepare(
     *,
     link: bool,
     inputs: Iterable[Path | None],
+    questions: Sequence[Path] = (),
 ) -> list[Path]:
     """Check all of a run's outputs before its work, and delete the drafts of them that a killed run left."""
     inputs = [*source.containers, *inputs]
@@ -33,7 +34,9 @@ def prepare(
         check_class_folders(class_folders, source, link=link)
     if state:
         _check_state(state)
-    _check_apart(outputs := [path for path in (table, report, class_folders, state) if path])
+    for path in questions:
+        check_questions(path)
+    _check_apart(outputs := [path for path in (table, report, class_folders, state, *questions) if path])
     for path in outputs:
         remove_drafts(path)
     return outputs
@@ -51,6 +54,12 @@ def check_file(path: Path, suffixes: Sequence[str], inputs: Iterable[Path | None
 def check_table(path: Path, inputs: Iterable[Path | None] = ()) -> None:
     check_file(path, (".csv", ".jsonl", ".parquet"), inputs)
     _check_parquet(path, may_hold_embeddings=False)
+
+
+def check_questions(path: Path) -> None:
+    check_file(path, [".csv"])
+    if path.exists():
+        raise SealegsError(f"{path} is already there, and may hold answers; name a new file")
 
 
 def check_embedding_file(path: Path, source: Source) -> None:

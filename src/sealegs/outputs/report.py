@@ -103,6 +103,8 @@ def write_report(
         classes=classes,
         others=[size for _, size in tally.by_size()[_MOST_CLASSES:]],
         withheld=int(tally.counts(tally.final())[tally.background :].sum()),
+        is_taught=tally.taught,
+        taught=int(tally.taught.sum()),
         changes=changes,
         changed=len(tally.changed_rows()),
         confidences=confidences,
@@ -149,11 +151,13 @@ def _address(item: Item, version: int) -> str | None:
 def _classes(tally: Tally) -> Iterator[_Class]:
     shown, final, zero_shot = tally.by_size()[:_MOST_CLASSES], tally.final(), tally.counts(tally.zero_shot)
     at_each_end = min(_AT_EACH_END, _MOST_CLASS_THUMBNAILS // (2 * sum(images > 0 for _, images in shown)))
-    order = np.lexsort((-tally.confidences, final))
+    order, taught = np.lexsort((-tally.confidences, final)), tally.taught
     starts = np.searchsorted(final[order], [code for code, _ in shown])
     for (code, images), start in zip(shown, starts, strict=True):
         rows = order[start : start + images]
-        top = min(at_each_end, (images + 1) // 2)
+        # The user has seen the taught images, so those are shown only for a class with no others.
+        rows = rows if taught[rows].all() else rows[~taught[rows]]
+        top = min(at_each_end, (len(rows) + 1) // 2)
         before = None if code == tally.unsure else int(zero_shot[code])
         yield _Class(
             tally.names[code], images, before, rows[:top].tolist(), rows[top:][-at_each_end:].tolist()

@@ -1,21 +1,18 @@
 """How a run did on the images whose true labels are known, beside zero-shot."""
 
-import os
-import warnings
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-
-import numpy as np
 
 from sealegs.errors import SealegsError, count, quoted
 from sealegs.inputs.source import Inputs
 from sealegs.result import Result
+from sealegs.scoring.checks import checks_of
 from sealegs.scoring.metrics import Hits, accuracy, accuracy_interval, gain_interval
-from sealegs.scoring.truth import Spellings, Truth, read_truth
-from sealegs.tally import FAILED, Tally
+from sealegs.scoring.truth import Truth
+from sealegs.tally import Tally
 
-_CLASSES_IN_A_TERMINAL = 12
+_CLASSES_IN_A_TERMINAL, _CLASS_SCORES_IN_A_TERMINAL = 12, 50
 _MOST_NAME_CHARACTERS = 24
 _MISSED_CLASSES_NAMED = 5
 
@@ -29,6 +26,27 @@ class Estimate:
     high: float
 
 
+@dataclass(frozen=True)
+class ClassScore:
+    """Of the `given` labels of a class, and of its `true` images, so many are `right`."""
+
+    right: int
+    given: int
+    true: int
+
+    @property
+    def precision(self) -> float | None:
+        return 100 * self.right / self.given if self.given else None
+
+    @property
+    def recall(self) -> float | None:
+        return 100 * self.right / self.true if self.true else None
+
+    def cells(self) -> list[str]:
+        shares = ((self.precision, self.given), (self.recall, self.true))
+        return ["-" if share is None else f"{share:.1f}% of {whole:,}" for share, whole in shares]
+
+
 @dataclass(frozen=True, repr=False)
 class Score:
     """What `score` returns. Printing it gives the lines that the command prints for `--truth`.
@@ -39,6 +57,8 @@ class Score:
         zero_shot: The same for the model alone.
         gain: The same for the first less the second.
         kept: If labels were withheld below a confidence, the number and the accuracy of those that are left.
+        taught: How many more images have a true label, and were left out because they taught.
+        classes: For each label that is true or given, its `precision` and `recall` in percent.
 
     Example:
         >>> found = score(result, images, "checked.csv")
@@ -51,6 +71,7 @@ class Score:
     adapted: Estimate
     gain: Estimate
     kept: tuple[int, float] | None
+    taught: int
     names: Sequence[str]
     confusion: Mapping[tuple[int, int], int]
     """This counts each pair of a true and a given label, as places in `names`."""
@@ -63,6 +84,16 @@ class Score:
 
     def __str__(self) -> str:
         return "\n".join(self.lines())
+
+    @property
+    def classes(self) -> dict[str, ClassScore]:
+        true, given = self._true_counts(), Counter[int]()
+        for (_, code), images in self.confusion.items():
+            given[code] += images
+        return {
+            self.names[code]: ClassScore(self.confusion.get((code, code), 0), given[code], true[code])
+            for code in sorted(true | given)
+        }
 
     def conclusion(self) -> str:
         """Say how many labels are wrong, whether adaptation helped, and which classes are never found."""
@@ -119,6 +150,9 @@ class Score:
             return ""
         return f"Of the {count(self.kept[0], 'label')} that are sure enough, {self.kept[1]:.1f}% are right."
 
+    def taught_line(self) -> str:
+        return f"Left out {count(self.taught, 'image')} that taught." if self.taught else ""
+
     def matrix(self, most: int) -> tuple[list[str], list[list[int]], str]:
         """Give names, rows of counts and a caption. Of many classes, the most confused are kept."""
         pairs = sorted(self.confusion, key=lambda pair: (pair[0] == pair[1], -self.confusion[pair]))
@@ -132,7 +166,8 @@ class Score:
         yield f"Accuracy on {count(self.images, 'image')} with true labels, and its 95% interval:"
         width = max(len(name) for name, _, _ in self.table())
         yield from (f"  {name:<{width}}  {value:>6}  ({interval})" for name, value, interval in self.table())
-        yield f"{self.conclusion()} {self.kept_line()}".strip()
+        yield " ".join(filter(None, [self.conclusion(), self.kept_line(), self.taught_line()]))
+        yield from self._class_lines()
         names, rows, caption = self.matrix(_CLASSES_IN_A_TERMINAL)
         heads = [f"{n:>2} {name[:_MOST_NAME_CHARACTERS]}" for n, name in enumerate(names, start=1)]
         left, cell = max(map(len, heads)), max(2, len(str(max(map(max, rows))))) + 2
@@ -140,11 +175,27 @@ class Score:
         for head, row in [("", range(1, len(names) + 1)), *zip(heads, rows, strict=True)]:
             yield f"  {head:<{left}}" + "".join(f"{number or '.':>{cell}}" for number in row)
 
+    def _class_lines(self) -> Iterator[str]:
+        classes = self.classes
+        by_mistakes = sorted(
+            classes.items(), key=lambda pair: 2 * pair[1].right - pair[1].given - pair[1].true
+        )
+        shown = dict(by_mistakes[:_CLASS_SCORES_IN_A_TERMINAL]).keys()
+        rows = [
+            [name[:_MOST_NAME_CHARACTERS], *each.cells()] for name, each in classes.items() if name in shown
+        ]
+        rows.insert(0, ["", "precision", "recall"])
+        part = f"the {len(shown)} with most mistakes, and --report has all {len(classes):,}"
+        yield "For each class:" if len(shown) == len(classes) else f"For each class ({part}):"
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        for name, precision, recall in rows:
+            yield f"  {name:<{widths[0]}}  {precision:>{widths[1]}}  {recall:>{widths[2]}}"
+
 
 def score(result: Result | Tally, images: Inputs, truth: Truth) -> Score:
     """Score a result against true labels for some of its images, as `--truth` does.
 
-    Labels are scored before any is withheld for its confidence. Images that failed are left out.
+    Labels are scored before any is withheld for its confidence. Images that failed or taught are left out.
 
     Args:
         result: What a classifier returned for `images`.
@@ -153,37 +204,20 @@ def score(result: Result | Tally, images: Inputs, truth: Truth) -> Score:
             every row, or a dict from row numbers to labels. None is "none of these".
 
     Raises:
-        SealegsError: `images` are not the result's, a label is not a class, or no image with a true label
-            could be read.
+        SealegsError: `images` are not the result's, a label is not a class, or every image with a true
+            label failed or taught.
 
     Example:
         >>> print(score(result, Folder("photos"), "checked.csv"))
     """
     tally = Tally.of(result)
-    if isinstance(truth, str | os.PathLike):
-        deque(tally.items_of(source := tally.source_of(images)), maxlen=0)
-        truth = read_truth(truth, source, tally.classes)
-    elif not isinstance(truth, Mapping):
-        if len(truth) != len(tally):
-            raise SealegsError(
-                f"the result has {len(tally):,} rows, and there are {len(truth):,} true labels"
-            )
-        truth = dict(enumerate(truth))
-        if None in truth.values() and not (tally.strangers or any(spec.background for spec in tally.classes)):
-            warnings.warn(
-                'None is scored as "none of these"; to leave rows out, give a dict of row numbers',
-                stacklevel=2,
-            )
-    if strays := [row for row in truth if row not in range(len(tally))]:
-        raise SealegsError(
-            f"a true label is for row {strays[0]!r}, and rows are numbers from 0 to {len(tally) - 1}"
+    (rows, true, taught), adapted = checks_of(tally, images, truth), tally.adapted
+    if not len(rows):
+        raise NothingToScoreError(
+            "every image with a true label has taught, and so is not scored; check others, as --audit draws"
+            if taught
+            else "no image with a true label could be read"
         )
-    spellings, adapted = Spellings(tally.classes), tally.adapted
-    codes = (tally.code_of[None if label is None else spellings.label_for(label)] for label in truth.values())
-    rows, true = np.fromiter(truth, int), np.fromiter(codes, int)
-    if not (read := adapted[rows] != FAILED).any():
-        raise NothingToScoreError("no image with a true label could be read")
-    rows, true = rows[read], true[read]
     hits, baseline = adapted[rows] == true, tally.zero_shot[rows] == true
     sure = hits[tally.final()[rows] < tally.background]
     shown = true != tally.background
@@ -197,13 +231,14 @@ def score(result: Result | Tally, images: Inputs, truth: Truth) -> Score:
         if tally.strangers and 0 < shown.sum() < len(rows)
         else None,
         kept=(len(sure), accuracy(sure)) if tally.min_confidence and len(sure) else None,
+        taught=taught,
         names=tally.names,
         confusion=Counter(zip(true.tolist(), adapted[rows].tolist(), strict=True)),
     )
 
 
 class NothingToScoreError(SealegsError):
-    """Every image that has a true label failed. The run's other outputs are still good."""
+    """Every image that has a true label failed or taught. The run's other outputs are still good."""
 
 
 def _gain(hits: Hits, baseline: Hits) -> Estimate:

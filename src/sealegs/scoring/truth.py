@@ -1,50 +1,23 @@
-"""A user's true labels for some of a source's images: reading them, and finding their rows."""
+"""A user's labels for some images, as true labels to score against or as answers to teach."""
 
 import os
-import re
-import unicodedata
 import warnings
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
-from sealegs.atomic import BACKGROUND_FOLDER, UNSURE_FOLDER, folder_names
+from sealegs.answers import check_answer_count
 from sealegs.errors import SealegsError, count, quoted
 from sealegs.inputs.classes import ClassSpec, as_classes
-from sealegs.inputs.loose_files import Folder
-from sealegs.inputs.sheets import read_sheet, read_text
+from sealegs.inputs.loose_files import Files
+from sealegs.inputs.selection import Selection
 from sealegs.inputs.source import Inputs, Item, Source, as_source, digest
+from sealegs.inputs.spellings import HOW_TO_SAY_NONE, Spellings, nearest_spelling
+from sealegs.scoring.label_files import Known, read_labels
+from sealegs.scoring.matching import rows_by_content, rows_by_path
 
 Truth: TypeAlias = str | os.PathLike[str] | Mapping[int, str | None] | Sequence[str | None]
-
-MAX_FILE_MEBIBYTES = 64
-
-_NONE_OF_THESE = ("none", "none of these", "(none)", "(none of these)", "(background)")
-_HOW_TO_SAY_NONE = "for an image of none of them, write `none`"
-_PATH_HEADINGS = ("path", "filepath", "imagepath", "file", "filename", "image", "imagename", "photo")
-_TABLES_OWN_HEADINGS = re.compile(r"path|(label|confidence)\d*|zeroshotlabel|error|status")
-_LABEL_HEADINGS = (
-    "truth",
-    "truelabel",
-    "trueclass",
-    "groundtruth",
-    "correctlabel",
-    "actual",
-    "label",
-    "class",
-    "classname",
-    "category",
-)
-
-
-@dataclass(frozen=True)
-class _Known:
-    path: str
-    label: str | None
-    file: Path | None = None
 
 
 def read_truth(
@@ -66,19 +39,14 @@ def read_truth(
     Example:
         >>> truth = read_truth("checked.csv", Folder("photos"), classifier.classes)
     """
-    path, source, spellings = Path(path), as_source(images), Spellings(as_classes(classes))
+    path, source = Path(path), as_source(images)
     try:
-        known = _from_folders(path, spellings) if path.is_dir() else _from_csv(path, spellings)
-        if not known:
-            raise SealegsError("no row has a label")
-        rows = _by_content(known, source) if path.is_dir() and source.has_images else _by_path(known, source)
+        known = _labelled(path, classes, "will not be scored")
+        rows = (rows_by_content if path.is_dir() and source.has_images else rows_by_path)(known, source)
         if not rows:
             example = quoted(known[0].path)
             raise SealegsError(f"none of its {len(known):,} images is in the source, such as {example}")
-        truth: dict[int, str | None] = {}
-        for place, row in rows.items():
-            if truth.setdefault(row, known[place].label) != known[place].label:
-                raise SealegsError(f"{quoted(known[place].path)} has two different labels")
+        truth = _without_conflict(known, rows)
     except SealegsError as error:
         raise SealegsError(f"cannot use the true labels in {path}: {error}") from error
     if absent := [each.path for place, each in enumerate(known) if place not in rows]:
@@ -89,118 +57,84 @@ def read_truth(
     return truth
 
 
-class Spellings:
-    """Finds a label as a table or a class folder spells it, or else in any letter case."""
+def read_answers(
+    path: str | os.PathLike[str], images: Inputs, classes: Iterable[str | ClassSpec]
+) -> tuple[Source, list[str | None]]:
+    """Read answers as `--labels` does, and give the two arguments of `Classifier.teach`.
 
-    def __init__(self, classes: Sequence[ClassSpec]) -> None:
-        labels = [*dict.fromkeys(spec.label for spec in classes if not spec.background)]
-        self._exact: dict[str, str | None] = dict(zip(folder_names(labels), labels, strict=False))
-        self._exact |= dict.fromkeys(
-            [BACKGROUND_FOLDER, *(spec.label for spec in classes if spec.background)]
-        )
-        self._exact |= {label: label for label in labels}
-        self._loose: dict[str, str | None] = dict.fromkeys(_NONE_OF_THESE)
-        self._loose |= {_loosely(name): label for name, label in reversed(self._exact.items())}
+    Args:
+        path: A CSV with `path` and `label` columns, in which an image's last row counts. Or a folder of
+            class folders, whose images need not be among `images`.
+        images: The list or source that the CSV's paths are in.
+        classes: The classifier's classes.
 
-    def label_for(self, text: str) -> str | None:
-        if text in self._exact:
-            return self._exact[text]
-        if not isinstance(text, str) or _loosely(text) not in self._loose:
-            raise SealegsError(f"{quoted(str(text))} is not one of the classes; {_HOW_TO_SAY_NONE}")
-        return self._loose[_loosely(text)]
+    Raises:
+        SealegsError: A label is not a class, a path is not that of one image, or an image is in two folders.
 
-
-def _loosely(label: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", label).lstrip("'").replace("_", " ").casefold().split())
-
-
-def _from_folders(folder: Path, spellings: Spellings) -> list[_Known]:
-    known = []
-    for file in Folder(folder).files:
-        name, inside, _ = file.partition("/")
-        if inside and name != UNSURE_FOLDER:
-            known.append(_Known(file, spellings.label_for(name), folder / file))
-    if not known:
-        raise SealegsError("its images are not in class folders")
-    return known
-
-
-def _from_csv(path: Path, spellings: Spellings) -> list[_Known]:
-    def columns(headings: list[str]) -> list[int]:
-        kinds = (_PATH_HEADINGS, _LABEL_HEADINGS)
-        return [c for names in kinds for c in [headings.index(n) for n in names if n in headings][:1]]
-
-    sheet = read_sheet(read_text(path, MAX_FILE_MEBIBYTES), lambda headings: len(columns(headings)) == 2)
-    if sheet is None:
-        raise SealegsError("it must be class folders, or a CSV file whose header has `path` and `label`")
-    known, (path_column, label_column) = [], columns(sheet.headings)
-    added = [name for name in sheet.headings if name and not _TABLES_OWN_HEADINGS.fullmatch(name)]
-    if sheet.headings[label_column] == "label" and "zeroshotlabel" in sheet.headings and added:
-        raise SealegsError(f"the true labels could be under label or {added[0]}; call their column `truth`")
-    for line, cells in sheet.rows:
-        try:
-            if cells[label_column]:
-                known.append(_Known(cells[path_column], spellings.label_for(cells[label_column])))
-        except SealegsError as error:
-            raise SealegsError(f"line {line}: {error}") from error
-    if blank := len(sheet.rows) - len(known):
-        warnings.warn(
-            f"{count(blank, 'row')} of {path} with no label will not be scored; "
-            "for an image of none of the classes, write `none`",
-            stacklevel=3,
-        )
-    return known
+    Example:
+        >>> classifier.teach(*read_answers("answers.csv", Folder("photos"), classifier.classes))
+    """
+    path, source = Path(path), as_source(images)
+    try:
+        known = _labelled(path, classes, "will not be taught")
+        check_answer_count(len({each.path for each in known}))
+        if path.is_dir() and source.has_images:
+            _without_conflict(known, _digests(known))
+            examples = Files(Path(), [os.fspath(path / each.path) for each in known], {}, path)
+            examples.cache = source.cache
+            return examples, [each.label for each in known]
+        rows = rows_in(source, known)
+        if path.is_dir():
+            _without_conflict(known, rows)
+    except SealegsError as error:
+        raise SealegsError(f"cannot use the answers in {path}: {error}") from error
+    answers = {rows[place]: each.label for place, each in enumerate(known)}
+    return (answered := Selection(source, answers)), [answers[row] for row in answered.rows]
 
 
-def _parts(path: str) -> tuple[str, ...]:
-    # A backslash is Windows's separator, unless it is the table's escape for a byte.
-    parts = re.split(r"/|\\(?!x[89a-f][0-9a-f])", unicodedata.normalize("NFC", path))
-    return tuple(part for part in parts if part not in ("", ".", ".."))
-
-
-def _by_path(known: Sequence[_Known], source: Source) -> dict[int, int]:
-    """Map places in `known` to rows. A path is the table's, or else the end of just one image's."""
-    places = defaultdict(list)
-    for place, each in enumerate(known):
-        places[_parts(each.path)].append(place)
-    exact, ends = defaultdict(set), defaultdict(set)
-    for row, item in enumerate(source.items()):
-        if (own := _parts(item.path or "")) in places:
-            exact[own].add(row)
-        for parts in (own, _parts(os.path.abspath(item.file)) if item.file else ()):  # noqa: PTH100
-            for end in (parts[start:] for start in range(len(parts))):
-                if end in places:
-                    ends[end].add(row)
-    rows = {}
-    for parts, (row, *others) in (ends | exact).items():
-        if others:
-            raise SealegsError(
-                f"{quoted('/'.join(parts))} fits several images; give its path as the table does"
-            )
-        rows.update(dict.fromkeys(places[parts], row))
+def rows_in(source: Source, known: Sequence[Known]) -> dict[int, int]:
+    """Map every place in `known` to a row, or else refuse the first path that is not in the source."""
+    if source.is_live:
+        raise SealegsError("the images are read again, so give a list or a source, not an iterator")
+    rows = rows_by_path(known, source)
+    if absent := [each for place, each in enumerate(known) if place not in rows]:
+        hint = nearest_spelling(absent[0].path, (item.path for item in source.items() if item.path))
+        more = f", and nor are {len(absent) - 1:,} more" if absent[1:] else ""
+        raise SealegsError(f"{absent[0].where}{quoted(absent[0].path)} is not in the source{hint}{more}")
     return rows
 
 
-def _by_content(known: Sequence[_Known], source: Source) -> dict[int, int]:
-    """Class folders hold the source's own files, links to them, or copies under any name."""
-    rows = {}
-    same_file = defaultdict(list)
+def _labelled(path: Path, classes: Iterable[str | ClassSpec], fate_of_blanks: str) -> list[Known]:
+    known, blank = read_labels(path, Spellings(as_classes(classes)))
+    if not known:
+        raise SealegsError("no row has a label")
+    if blank:
+        warnings.warn(
+            f"{count(blank, 'row')} of {path} with no label {fate_of_blanks}; {HOW_TO_SAY_NONE}", stacklevel=3
+        )
+    return known
+
+
+def _without_conflict(known: Sequence[Known], images: Mapping[int, int]) -> dict[int, str | None]:
+    """`images` maps places in `known` to a number for each image. This gives each number its label."""
+    firsts: dict[int, Known] = {}
+    for place, image in images.items():
+        if (first := firsts.setdefault(image, known[place])).label != (second := known[place]).label:
+            other = f"line {first.line}" if first.line else quoted(first.path)
+            raise SealegsError(f"{second.where}{quoted(second.path)} has two different labels; see {other}")
+    return {image: first.label for image, first in firsts.items()}
+
+
+def _digests(known: Sequence[Known]) -> dict[int, int]:
+    """Only files of one size can be copies of each other, so few are read."""
+    by_size: dict[int, list[int]] = {}
     for place, each in enumerate(known):
-        same_file[os.path.realpath(each.file or "")].append(place)
-    for row, item in enumerate(source.items() if source.has_files else ()):
-        with suppress(ValueError):
-            rows.update(dict.fromkeys(same_file.pop(os.path.realpath(item.file or ""), ()), row))
-    copies, sizes = defaultdict(list), set()
-    for place in (place for places in same_file.values() for place in places):
-        with suppress(SealegsError):
-            content = Item.of_file("", known[place].file or Path()).load()
-            assert isinstance(content, bytes)
-            copies[digest(content)].append(place)
-            sizes.add(len(content))
-    found: dict[bytes, int] = {}
-    for row, item in enumerate(source.items() if copies else ()):
-        with suppress(SealegsError, OSError, ValueError):  # The image's own row gives the cause.
-            content = item.load() if item.file is None or item.file.stat().st_size in sizes else b""
-            if isinstance(content, bytes) and len(content) in sizes and copies.get(key := digest(content)):
-                rows[copies[key].pop()] = found[key] = row
-    return rows | {place: row for key, row in found.items() for place in copies[key]}
+        with suppress(OSError):  # Teaching gives the cause.
+            by_size.setdefault(each.file.stat().st_size if each.file else 0, []).append(place)
+    digests = {}
+    for size, places in by_size.items():
+        for place in places if size and len({known[place].label for place in places}) > 1 else ():
+            with suppress(SealegsError):
+                if isinstance(content := Item.of_file("", known[place].file or "").load(), bytes):
+                    digests[place] = int.from_bytes(digest(content))
+    return digests

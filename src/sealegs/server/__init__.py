@@ -33,8 +33,8 @@ def serve(
     """Label live feeds over HTTP until SIGTERM or Ctrl-C, as `sealegs serve` does. It needs the main thread.
 
     Args:
-        classifier: Each new stream starts as its `clone()`, with nothing learned. If it was given no
-            model, it takes that of the saved streams.
+        classifier: Each new stream starts as its `copy()`, with what it has learned and been taught. If it
+            was given no model, it takes that of the saved streams.
         host, port: Where to listen. Any host but loopback needs a token.
         token: What clients must send as a bearer token.
         state_dir: The folder in which each stream is saved, every `save_every` seconds.

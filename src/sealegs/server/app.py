@@ -13,14 +13,19 @@ from fastapi.responses import JSONResponse, PlainTextResponse
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
+from sealegs.classifier import Classifier
+from sealegs.errors import SealegsError, count
+from sealegs.inputs.spellings import Spellings
 from sealegs.outputs.table import records
+from sealegs.run import check_teachable
 from sealegs.server.gate import Gate
+from sealegs.server.limits import Refusal
 from sealegs.server.metrics import Metrics
 from sealegs.server.replies import LabelledRow, Problem, Ready, StreamStatus
 from sealegs.server.service import Service
 from sealegs.server.state_folder import NAME_PATTERN, NAME_RULE
 from sealegs.server.stream import LiveStream, StreamStats
-from sealegs.server.uploads import FIELD, checked_items, uploaded_files
+from sealegs.server.uploads import FIELD, LABELS_FIELD, checked_items, uploaded_files
 
 T = TypeVar("T")
 
@@ -32,7 +37,7 @@ _PROBLEMS = {
     404: "There is no such stream.",
     408: "The upload took too long.",
     413: "The body, the number of images or an image's pixels are over the limit.",
-    422: "The stream's name or the body is not valid.",
+    422: "The stream's name, the body or an answer is not valid.",
     429: "The queue is full, or there are too many streams.",
     503: "The service is stopping, and has not learned from these frames.",
     507: "The change could not be saved, so it was not made.",
@@ -86,8 +91,7 @@ def _stream_routes(service: Service, metrics: Metrics, min_confidence: float) ->
     routes = APIRouter(prefix="/streams/{name}", responses=_problems(404, 422, 429))
     image = {"type": "string", "format": "binary"}
     files = {"type": "array", "items": image, "minItems": 1, "maxItems": service.limits.images}
-    form = {"schema": {"type": "object", "required": [FIELD], "properties": {FIELD: files}}}
-    body = {"requestBody": {"required": True, "content": {"multipart/form-data": form}}}
+    labels = {**files, "items": {"type": "string"}}
     # Requests pass it in turn, so that none overtakes an upload whose files are still being checked.
     arrival = asyncio.Lock()
 
@@ -96,16 +100,27 @@ def _stream_routes(service: Service, metrics: Metrics, min_confidence: float) ->
             job = service.ask(name, request)
         return StreamStatus.of(name, await _outcome(job))
 
-    @routes.post("/images", openapi_extra=body, responses=_problems(408, 413, 503))
+    @routes.post("/images", openapi_extra=_form({FIELD: files}), responses=_problems(408, 413, 503))
     async def label_images(name: Name, request: Request) -> list[LabelledRow]:
         """Label frames and learn from them. The first request under a name makes its stream."""
         started = time.monotonic()
         service.check_room_for(name)
-        async with uploaded_files(request, service.limits) as files, arrival:
+        async with uploaded_files(request, service.limits) as (files, _), arrival:
             job = service.label(name, await checked_items(files, service.limits))
         result = await _outcome(job)
         metrics.latency.observe(time.monotonic() - started)
         return [LabelledRow(**row) for row in records(result.withhold_below(min_confidence))]
+
+    answers_form = _form({FIELD: files, LABELS_FIELD: labels})
+
+    @routes.post("/answers", openapi_extra=answers_form, responses=_problems(408, 413, 503, 507))
+    async def teach(name: Name, request: Request) -> StreamStatus:
+        """Teach a label for each file, or `none` for none of the classes. It replies once they are saved."""
+        service.check_room_for(name)
+        async with uploaded_files(request, service.limits) as (files, given), arrival:
+            labels = _checked_labels(service.template, given, len(files))
+            job = service.teach(name, await checked_items(files, service.limits), labels)
+        return StreamStatus.of(name, await _outcome(job))
 
     @routes.get("")
     async def inspect_stream(name: Name) -> StreamStatus:
@@ -122,8 +137,8 @@ def _stream_routes(service: Service, metrics: Metrics, min_confidence: float) ->
 
     @routes.post("/reset", responses=_problems(507))
     async def reset(name: Name) -> StreamStatus:
-        """Forget all that was learned, and start again as a new stream would."""
-        return await change(name, LiveStream.reset)
+        """Forget all that was learned or taught, and start again as a new stream would."""
+        return await change(name, lambda stream: stream.reset(service.template))
 
     @routes.delete("", status_code=204)
     async def delete_stream(name: Name) -> None:
@@ -133,6 +148,24 @@ def _stream_routes(service: Service, metrics: Metrics, min_confidence: float) ->
         await _outcome(job)
 
     return routes
+
+
+def _form(fields: dict[str, Any]) -> dict[str, Any]:
+    form = {"schema": {"type": "object", "required": [*fields], "properties": fields}}
+    return {"requestBody": {"required": True, "content": {"multipart/form-data": form}}}
+
+
+def _checked_labels(classifier: Classifier, given: list[str], files: int) -> list[str | None]:
+    try:
+        check_teachable(classifier)
+        if len(given) != files:
+            raise SealegsError(
+                f"there are {count(len(given), 'label')} for {count(files, 'file')}; give one for each, "
+                f"as curl -F {LABELS_FIELD}=forest does"
+            )
+        return Spellings(classifier.classes).labels_for(given)
+    except SealegsError as error:
+        raise Refusal(422, str(error)) from error
 
 
 async def _outcome(job: Future[T]) -> T:

@@ -23,6 +23,7 @@ _OF_A_STREAM = (
         f"The share of a stream's labels that are not zero-shot's, {_RECENT}.",
     ),
     (GaugeMetricFamily, "weak_match", "1 if the model seems unable to tell the classes apart on a stream."),
+    (GaugeMetricFamily, "answers", "Images that a stream has been taught."),
     (GaugeMetricFamily, "frozen", "1 if the stream learns nothing."),
 )
 

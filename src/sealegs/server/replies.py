@@ -14,7 +14,7 @@ class LabelledRow(BaseModel, use_attribute_docstrings=True):
     zero_shot_label: str | None
     error: str | None
     status: str
-    """One of labelled, none (a stranger or background), unsure (under the least confidence) and failed."""
+    """One of labelled, taught, none (a stranger or background), unsure (too little confidence), failed."""
 
 
 class StreamStatus(BaseModel, use_attribute_docstrings=True):
@@ -30,6 +30,8 @@ class StreamStatus(BaseModel, use_attribute_docstrings=True):
     dropped_updates: int
     set_aside: int
     """How many of its images were strangers."""
+    answers: int
+    """How many images it has been taught."""
     warning: str | None
     """What to do if the model seems unable to tell the classes apart on this stream."""
 

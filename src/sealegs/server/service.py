@@ -8,7 +8,7 @@ from typing import Self, TypeVar
 
 from sealegs.atomic import remove_drafts
 from sealegs.classifier import Classifier
-from sealegs.errors import SealegsError, brief
+from sealegs.errors import SealegsError, brief, quoted
 from sealegs.inputs.encoder import warm_up
 from sealegs.inputs.source import Item, Source
 from sealegs.model import workers
@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 class Service:
-    """Every stream starts as a clone of `template`. Use it in a `with` block, whose end saves them all."""
+    """Every stream starts as a copy of `template`. Use it in a `with` block, whose end saves them all."""
 
     def __init__(
         self,
@@ -76,13 +76,12 @@ class Service:
             raise Refusal(429, f"the limit of {self.limits.streams} streams is reached; delete one")
 
     def label(self, name: str, items: Sequence[Item]) -> Future[Result]:
-        """The first frames under a name make its stream."""
         with self._lock:
-            self.check_room_for(name)
-            if name not in self._streams:
-                start = partial(self._new_classifier, name, self._deletions.get(name))
-                self._streams[name] = self._stream(name, start)
-            return self._streams[name].label(self._intake.submit(self._encode, items), self._check_wanted)
+            return self._made(name).label(self._intake.submit(self._encode, items), self._check_wanted)
+
+    def teach(self, name: str, items: Sequence[Item], labels: Sequence[str | None]) -> Future[StreamStats]:
+        with self._lock:
+            return self._made(name).teach(self._intake.submit(self._encode_all, items), labels)
 
     def ask(self, name: str, request: Callable[[LiveStream], T]) -> T:
         with self._lock:
@@ -94,6 +93,15 @@ class Service:
             self._deletions[name] = self._existing(name).delete()
             del self._streams[name]
             return self._deletions[name]
+
+    def _made(self, name: str) -> LiveStream:
+        """The first frames or answers under a name make its stream."""
+        self.check_room_for(name)
+        if name not in self._streams:
+            self._streams[name] = self._stream(
+                name, partial(self._new_classifier, name, self._deletions.get(name))
+            )
+        return self._streams[name]
 
     def _existing(self, name: str) -> LiveStream:
         if name not in self._streams:
@@ -108,6 +116,14 @@ class Service:
 
         return self.template.encode(while_wanted())
 
+    def _encode_all(self, items: Sequence[Item]) -> Source:
+        """A reply to answers has no rows in which to say that one was lost."""
+        encoded = self._encode(items)
+        for chunk in encoded.stored_chunks(self.template.model, self.template.features):
+            if failed := [row for row in chunk.rows if row.error]:
+                raise Refusal(422, f"{quoted(failed[0].path or '')} cannot be read: {failed[0].error}")
+        return encoded
+
     def _check_wanted(self) -> None:
         if self._refusing:
             raise Refusal(503, STOPPING)
@@ -116,7 +132,7 @@ class Service:
         # Without the wait, an earlier stream of this name could still delete the new one's file.
         wait([deletion] if deletion else [])
         remove_drafts(self._folder.file_for(name))
-        return self.template.clone()
+        return self.template.copy()
 
     def _stream(
         self, name: str, start: Callable[[], Classifier], saved: StreamStats | None = None

@@ -1,7 +1,7 @@
 """One named stream: its classifier, its own thread, and its file."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from sealegs.classifier import Classifier
-from sealegs.errors import brief
+from sealegs.errors import SealegsError, brief
 from sealegs.inputs.source import Source
 from sealegs.model import workers
 from sealegs.result import Result
@@ -32,6 +32,7 @@ class StreamStats(BaseModel, frozen=True):
     disagreements: tuple[bool, ...] = ()
     dropped_updates: int = 0
     set_aside: int = 0
+    answers: int = 0
     warning: str | None = None
 
     @property
@@ -46,9 +47,9 @@ class StreamStats(BaseModel, frozen=True):
     def weak_match(self) -> bool:
         return self.warning is not None
 
-    def after(self, result: Result, dropped_updates: int) -> "StreamStats":
+    def after(self, result: Result, classifier: Classifier) -> "StreamStats":
         read = [row for row, error in enumerate(result.errors) if error is None]
-        known = [row for row in read if row not in result.strangers]
+        known = [row for row in read if row not in result.strangers and row not in result.taught]
         differing = (result.labels[row] != result.zero_shot_labels[row] for row in known)
         return StreamStats(
             frozen=self.frozen,
@@ -56,8 +57,9 @@ class StreamStats(BaseModel, frozen=True):
             failed=self.failed + len(result) - len(read),
             confidences=(*self.confidences, *result.confidences[known].tolist())[-RECENT_FRAMES:],
             disagreements=(*self.disagreements, *differing)[-RECENT_FRAMES:],
-            dropped_updates=dropped_updates,
+            dropped_updates=classifier.dropped_updates,
             set_aside=self.set_aside + len(result.strangers),
+            answers=classifier.answer_count,
             warning=result.methods_warning,
         )
 
@@ -87,31 +89,38 @@ class LiveStream:
             check_wanted()
             with self._change() as classifier:
                 result = (classifier.predict if self.stats.frozen else classifier.step)(encoded)
-                self.stats = self.stats.after(result, classifier.dropped_updates)
+                self.stats = self.stats.after(result, classifier)
             return result
 
         return self._thread.submit(job)
 
+    def teach(self, images: Future[Source], labels: Sequence[str | None]) -> Future[StreamStats]:
+        def change(classifier: Classifier) -> tuple[Classifier, StreamStats]:
+            try:
+                return classifier.copy().teach(images.result(), labels), self.stats
+            except SealegsError as error:
+                raise Refusal(422, str(error)) from error
+
+        return self._thread.submit(self._change_for_good, change)
+
     def freeze(self, frozen: bool) -> Future[StreamStats]:
-        def change(classifier: Classifier) -> StreamStats:
+        def change(classifier: Classifier) -> tuple[Classifier, StreamStats]:
+            changed = classifier.copy()
             if frozen:
                 # Queued frames count in keel's labels, and `predict` would leave them out.
-                classifier.step([], flush=True)
-            return self.stats.model_copy(update={"frozen": frozen})
+                changed.step([], flush=True)
+            return changed, self.stats.model_copy(update={"frozen": frozen})
 
         return self._thread.submit(self._change_for_good, change)
 
-    def reset(self) -> Future[StreamStats]:
-        def change(classifier: Classifier) -> StreamStats:
-            classifier.reset()
-            return StreamStats()
+    def reset(self, template: Classifier) -> Future[StreamStats]:
+        return self._thread.submit(self._change_for_good, lambda _: (template.copy(), StreamStats()))
 
-        return self._thread.submit(self._change_for_good, change)
-
-    def _change_for_good(self, change: Callable[[Classifier], StreamStats]) -> StreamStats:
-        """The change is made to a copy, which takes over only once it is on disk."""
+    def _change_for_good(self, change: Callable[[Classifier], tuple[Classifier, StreamStats]]) -> StreamStats:
+        """The change gives another classifier, which takes over only once it is on disk."""
         with self._change() as classifier:
-            stats = change(changed := classifier.copy())
+            changed, stats = change(classifier)
+            stats = stats.model_copy(update={"answers": changed.answer_count})
             try:
                 changed.save(self._file, notes=stats.model_dump(mode="json"))
             except Exception as error:

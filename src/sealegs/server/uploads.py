@@ -15,7 +15,8 @@ from sealegs.inputs.decoding import has_more_pixels
 from sealegs.inputs.source import Item
 from sealegs.server.limits import Limits, Refusal
 
-FIELD = "files"
+FIELD, LABELS_FIELD = "files", "labels"
+_OTHER_FIELDS = 1000
 _HOW = f"upload each image as a file in the multipart field {FIELD}, as curl -F {FIELD}=@photo.jpg does"
 
 
@@ -27,7 +28,10 @@ class _Parser(MultiPartParser):
 
 
 @asynccontextmanager
-async def uploaded_files(request: Request, limits: Limits) -> AsyncIterator[list[UploadFile]]:
+async def uploaded_files(
+    request: Request, limits: Limits
+) -> AsyncIterator[tuple[list[UploadFile], list[str]]]:
+    """Give the files, and the labels that came with them."""
     form, ended = await _read_form(request, limits)
     try:
         # The parser drops a last file that has no boundary after it.
@@ -38,7 +42,7 @@ async def uploaded_files(request: Request, limits: Limits) -> AsyncIterator[list
         # An image under another name would otherwise be dropped in silence.
         if not files or len(files) < sum(n == FIELD or isinstance(p, UploadFile) for n, p in parts):
             raise Refusal(422, _HOW)
-        yield files
+        yield files, [label for label in form.getlist(LABELS_FIELD) if isinstance(label, str)]
     finally:
         await form.close()
 
@@ -65,7 +69,9 @@ async def _read_form(request: Request, limits: Limits) -> tuple[FormData, bool]:
 
     try:
         async with asyncio.timeout(limits.upload_seconds):
-            parser = _Parser(request.headers, chunks(), max_files=limits.images)
+            parser = _Parser(
+                request.headers, chunks(), max_files=limits.images, max_fields=limits.images + _OTHER_FIELDS
+            )
             return await parser.parse(), parser.ended
     except (TimeoutError, ClientDisconnect):
         raise Refusal(408, f"the upload did not end within {limits.upload_seconds:g} s") from None

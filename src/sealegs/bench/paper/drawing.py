@@ -7,18 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from sealegs.atomic import write_atomically
+from sealegs.bench.figures import BLUE, GREY, ORANGE, figure_type, save_figure
 from sealegs.bench.paper.ablations import Ablation, Panel
-from sealegs.extras import import_extra
 
-_BLUE, _ORANGE, _GREY = "#0072b2", "#d55e00", "#666666"
 _PANEL_INCHES = 5.2
 _NOTE_COLUMNS = 78
-
-
-def figure_type() -> Any:
-    """pyplot is not used, since it would pick a backend and keep every figure."""
-    return import_extra("bench", "matplotlib.figure", "drawing a figure").Figure
 
 
 def draw(title: str, ablation: Ablation, panels: Sequence[Panel], stem: Path) -> list[Path]:
@@ -30,17 +23,13 @@ def draw(title: str, ablation: Ablation, panels: Sequence[Panel], stem: Path) ->
     for plot, text, panel, lines in zip(plots, texts, panels, notes, strict=True):
         _plot(plot, ablation, panel)
         text.set_axis_off()
-        text.text(0, 1, "\n".join(lines), va="top", size=7.5, color=_GREY, parse_math=False)
+        text.text(0, 1, "\n".join(lines), va="top", size=7.5, color=GREY, parse_math=False)
     figure.suptitle(title, weight="bold")
     handles, labels = plots[0].get_legend_handles_labels()
     figure.legend(
         handles, labels, loc="outside lower center", ncols=min(4, 2 * len(panels)), fontsize=8, frameon=False
     )
-    paths = [stem.with_suffix(suffix) for suffix in (".png", ".pdf")]
-    for path in paths:
-        with write_atomically(path) as file:
-            figure.savefig(file, format=path.suffix[1:], dpi=130)
-    return paths
+    return save_figure(figure, stem)
 
 
 def _plot(plot: Any, ablation: Ablation, panel: Panel) -> None:
@@ -54,20 +43,20 @@ def _plot(plot: Any, ablation: Ablation, panel: Panel) -> None:
         accuracies,
         halves,
         fmt="o-" if ordered else "o",
-        color=_BLUE,
+        color=BLUE,
         elinewidth=0.8,
         capsize=3,
         label="SCP, with the 95% interval against the paper's best",
     )
-    ring = {"ms": 13, "mfc": "none", "mec": _BLUE}
+    ring = {"ms": 13, "mfc": "none", "mec": BLUE}
     plot.plot(papers, accuracies[papers], "o", **ring, label="The paper's best")
     teacher = [point.teacher for point in points]
-    plot.plot(places, teacher, "--", color=_ORANGE, label="Zero-shot, same fixed list")
-    plot.plot(places, [panel.one_prompt] * len(places), ":", color=_GREY, label="Zero-shot, one prompt")
+    plot.plot(places, teacher, "--", color=ORANGE, label="Zero-shot, same fixed list")
+    plot.plot(places, [panel.one_prompt] * len(places), ":", color=GREY, label="Zero-shot, one prompt")
     backing = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 0.6}
     for place, accuracy in zip(places, accuracies, strict=True):
         at = {"xytext": (9, -11), "textcoords": "offset points"}
-        plot.annotate(f"{accuracy:.1f}", (place, accuracy), **at, size=8, color=_BLUE, bbox=backing)
+        plot.annotate(f"{accuracy:.1f}", (place, accuracy), **at, size=8, color=BLUE, bbox=backing)
     plot.set_xticks(places, [_tick(point.value) for point in points])
     plot.set(xlabel=ablation.axis, ylabel="Mean accuracy (%)", xlim=(-0.4, len(places) - 0.4))
     plot.margins(y=0.15)

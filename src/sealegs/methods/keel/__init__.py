@@ -1,4 +1,5 @@
 from collections.abc import Iterable, Mapping
+from copy import copy
 from itertools import chain, islice
 from typing import Literal
 
@@ -12,8 +13,13 @@ from sealegs.methods.keel.large_sets import Exemplars, SeenImages
 from sealegs.methods.keel.memory import RecentImages, twins
 from sealegs.methods.keel.sequence import along_sequence
 from sealegs.methods.keel.strangers import Gate, Rivals
+from sealegs.methods.keel.taught.guests import guests_for
+from sealegs.methods.keel.taught.lesson import Answered, Lesson
+from sealegs.methods.keel.taught.outsiders import gates_log_odds
+from sealegs.methods.keel.taught.questions import MOST_IMAGES, doubts_of, most_telling
+from sealegs.methods.keel.taught.scene import Scene
 from sealegs.methods.keel.warning import weak_match
-from sealegs.methods.parts.method import LearningMethod
+from sealegs.methods.parts.method import TeachableMethod
 from sealegs.methods.parts.options import FewTemplatesOptions
 from sealegs.methods.parts.templates import Wordings
 from sealegs.model.backbones import DEFAULT_MODEL
@@ -23,6 +29,10 @@ _FRAMES_IN_A_CHAIN = 100
 # Fewer give too poor a whitening to keep, and are quick to fit again with the queue.
 _LEAST_FOR_A_BASE = 100
 _IMAGES_FOR_THE_GATE = 1024
+_ROWS_AT_A_TIME = 2048
+# With no gate, every image counts as one that a class fits well.
+_MARGIN_WITH_NO_GATE = 5.0
+_SHARE_THAT_ENDS_THE_WARNING = 0.5
 _LATEST, _SEEN = "latest.", "seen"
 
 
@@ -49,10 +59,11 @@ class KeelOptions(FewTemplatesOptions):
     """Images to an update."""
 
 
-class Keel(LearningMethod[KeelOptions]):
+class Keel(TeachableMethod[KeelOptions]):
     """Corrects zero-shot by what the latest images show, and only as far as they give reason to.
 
-    Ours. It remembers embeddings and no labels, so a mistake does not outlive its update.
+    Ours. It remembers embeddings and none of its own labels, so a mistake does not outlive its update.
+    It can be taught.
 
     Cost: for each batch with a new image, all pairs of remembered images are compared.
     """
@@ -65,11 +76,20 @@ class Keel(LearningMethod[KeelOptions]):
         super().__init__(model, classes, options, seed)
         self.rows_together = _FRAMES_IN_A_CHAIN if options.sequence else 1
         self._rivals = Rivals.of(model, self.class_embeddings) if options.set_aside else None
-        self._memory, self._seen = self._empty(options.memory), SeenImages(options.memory)
-        self._latest = self._empty(min(options.memory, _IMAGES_FOR_THE_GATE) if self._rivals else 0)
+        widths = {name: feature.width or 0 for name, feature in self.features().items()}
+        self._memory, self._seen = (
+            RecentImages(options.memory, widths, model.device),
+            SeenImages(options.memory),
+        )
+        self._latest = self._memory.empty(min(options.memory, _IMAGES_FOR_THE_GATE) if self._rivals else 0)
         """The gate's sample holds strangers too, which the memory does not."""
-        self._consensus: Consensus | None = None
+        self._answers: tuple[Batch, Tensor] | None = None
+        self._guests = Batch({})
+        # Each of these is worked out when it is first needed, from the memory, the sample and the answers.
         self._gate: Gate | None = None
+        self._consensus: Consensus | None = None
+        self._scene: Scene | None = None
+        self._lesson: Lesson | None = None
 
     def features(self) -> Mapping[str, Feature]:
         name = self.options.second_encoder
@@ -78,7 +98,7 @@ class Keel(LearningMethod[KeelOptions]):
     def learn(self, batch: Batch) -> None:
         self._show_gate(batch)
         if self._memory.add(self._known(self._memory.unseen(batch))):
-            self._consensus = None
+            self._consensus = self._scene = self._lesson = None
 
     def fit(self, batches: Iterable[Batch]) -> None:
         """The batches come in a random order, so the first are a fair sample of all."""
@@ -86,7 +106,7 @@ class Keel(LearningMethod[KeelOptions]):
         if not (first := list(islice(batches, max(self._latest.capacity // self.batch_size, 1)))):
             return
         self._show_gate(Batch.join(first))
-        sample, seen = self._empty(self._memory.capacity), SeenImages(self._memory.capacity)
+        sample, seen = self._memory.empty(self._memory.capacity), SeenImages(self._memory.capacity)
         exemplars = Exemplars(sample.capacity, len(self.class_embeddings), self.zero_shot_logits)
         for batch in chain(first, batches):
             seen.add(batch)
@@ -101,27 +121,73 @@ class Keel(LearningMethod[KeelOptions]):
             others = chosen[~twins(chosen.embeddings, surest.embeddings).any(dim=1)]
             chosen = Batch.join([others, surest])[-sample.capacity :]
         self._memory.add(chosen)
-        self._seen, self._consensus = seen, None
+        self._seen = seen
+        self._consensus = self._scene = self._lesson = None
+
+    def teach(self, images: Batch, classes: Tensor) -> None:
+        self._answers, self._lesson = (images, classes) if len(images) else None, None
+        if self._answers is None:
+            self._invite(Batch({}))
 
     def predict(self, batch: Batch) -> Tensor:
-        return self._probabilities(self._of_memory(), batch, self._seen.holds(batch))
+        return self.judge(batch)[0]
 
     def predict_queued(self, earlier: Batch, frames: Batch) -> Tensor:
-        """The queue counts at once. Left out, a new class would lose its frames to those already seen."""
-        queue, consensus = Batch.join([earlier, frames]), self._of_memory()
-        if len(unseen := self._known(self._memory.unseen(queue), queue)):
-            if consensus and len(self._memory.images) >= _LEAST_FOR_A_BASE:
-                consensus = self._fitted(unseen, consensus)
-            else:
-                consensus = self._fitted(Batch.join([self._memory.images, unseen]))
-        return self._probabilities(consensus, queue if self.options.sequence else frames)[-len(frames) :]
+        return self.judge(frames, earlier)[0]
 
-    def strangers(self, frames: Batch, earlier: Batch | None = None) -> Tensor:
-        gate = self._gate_with(None if earlier is None else Batch.join([earlier, frames]))
-        return gate.strangers(frames, self.zero_shot_logits(frames)) if gate else super().strangers(frames)
+    def judge(self, frames: Batch, earlier: Batch | None = None) -> tuple[Tensor, Tensor]:
+        queue = None if earlier is None else Batch.join([earlier, frames])
+        lesson, batch = self._of_answers(), queue if queue and self.options.sequence else frames
+        consensus = self._with_queue(queue) if queue else self._of_memory()
+        logits, margins = self.zero_shot_logits(batch), self._margins(batch, queue)
+        probabilities, strangers = logits.softmax(dim=1), margins < 0
+        if consensus:
+            rows = consensus.graph.rows(batch, logits)
+            scores, probabilities = consensus.verdict(rows, None if queue else self._seen.holds(batch))
+            if lesson:
+                rows = rows if consensus is lesson.scene.consensus else lesson.scene.rows(batch)
+                sight = lesson.scene.sight(batch, rows, scores, margins)
+                probabilities, log_odds = lesson.judge(sight, probabilities)
+                strangers = (log_odds > 0) & self.options.set_aside
+            if self.options.sequence:
+                scores = probabilities.clamp(min=torch.finfo().tiny).log()
+                probabilities = along_sequence(scores, consensus.graph.likeness(batch)).softmax(dim=1)
+        return probabilities[-len(frames) :], strangers[-len(frames) :]
+
+    def suggest(self, candidates: Batch, count: int) -> list[int]:
+        """A shallow copy learns from the candidates that are new, so this one does not change."""
+        new = self._memory.unseen(candidates[~self._seen.holds(candidates)])
+        if not len(new) and len(self._memory.images):
+            return self._suggest(candidates, count)
+        trial = copy(self)
+        trial._memory, trial._latest = copy(self._memory), copy(self._latest)
+        trial.learn(new)
+        if not len(trial._memory.images):
+            trial._memory.add(candidates)
+            trial._consensus = trial._scene = trial._lesson = None
+        return trial._suggest(candidates, count)
+
+    def _suggest(self, candidates: Batch, count: int) -> list[int]:
+        """The scene's other images count too, as far as there is room beside the candidates."""
+        lesson = self._of_answers()
+        if (scene := self._of_scene()) is None:
+            return list(range(count))
+        others = scene.images[: max(MOST_IMAGES - len(candidates), 0)]
+        images = Batch.join([candidates, others[~twins(others.embeddings, candidates.embeddings).any(dim=1)]])
+        rows = scene.rows(images)
+        scores, probabilities = scene.consensus.verdict(rows)
+        sight = scene.sight(images, rows, scores, self._margins(images))
+        judged = (
+            lesson.judge(sight, probabilities) if lesson else (probabilities, gates_log_odds(sight.margins))
+        )
+        answered = lesson.centres.around if lesson else sight.looks.around[:0]
+        return most_telling(sight.looks.around, doubts_of(*judged), answered, len(candidates), count)
 
     def warning(self) -> str | None:
-        return weak_match(self._of_memory())
+        lesson = self._of_answers()
+        return (
+            None if lesson and lesson.share >= _SHARE_THAT_ENDS_THE_WARNING else weak_match(self._of_memory())
+        )
 
     def state(self) -> dict[str, Tensor]:
         latest = {_LATEST + name: tensor for name, tensor in self._latest.state().items()}
@@ -136,15 +202,16 @@ class Keel(LearningMethod[KeelOptions]):
             first = max(len(self._memory.images) - self._latest.capacity, 0)
             self._latest.images = self._memory.images[first:]
         self._seen = SeenImages(self._memory.capacity, state.get(_SEEN))
-        self._consensus = self._gate = None
+        self._gate = self._consensus = self._scene = self._lesson = None
 
-    def _empty(self, capacity: int) -> RecentImages:
-        widths = {name: feature.width or 0 for name, feature in self.features().items()}
-        return RecentImages(capacity, widths, self.model.device)
+    def carry_over(self, state: Mapping[str, Tensor]) -> None:
+        """The sample's images of a class that was added were strangers, and now join the memory."""
+        self.restore(state)
+        self._memory.add(self._known(self._memory.unseen(self._latest.images)))
 
     def _show_gate(self, batch: Batch) -> None:
         if self._rivals and self._latest.add(batch):
-            self._gate = None
+            self._gate = self._scene = self._lesson = None
 
     def _gate_with(self, queue: Batch | None) -> Gate | None:
         """Queued frames count only while the gate has few images of its own."""
@@ -156,30 +223,55 @@ class Keel(LearningMethod[KeelOptions]):
         self._gate = self._gate or Gate(self._rivals, images, self.zero_shot_logits(images))
         return self._gate
 
+    def _margins(self, images: Batch, queue: Batch | None = None) -> Tensor:
+        if not len(images) or (gate := self._gate_with(queue)) is None:
+            return torch.full([len(images)], _MARGIN_WITH_NO_GATE, device=self.model.device)
+        parts = (images[start : start + _ROWS_AT_A_TIME] for start in range(0, len(images), _ROWS_AT_A_TIME))
+        return torch.cat([gate.margins(part, self.zero_shot_logits(part)) for part in parts])
+
     def _known(self, batch: Batch, queue: Batch | None = None) -> Batch:
         """Leave the strangers out."""
-        gate = self._gate_with(queue) if len(batch) else None
-        return batch[~gate.strangers(batch, self.zero_shot_logits(batch))] if gate else batch
+        return batch[self._margins(batch, queue) >= 0]
+
+    def _images(self) -> Batch:
+        return Batch.join([self._memory.images, self._guests]) if len(self._guests) else self._memory.images
 
     def _of_memory(self) -> Consensus | None:
-        if self._consensus is None and len(self._memory.images):
-            self._consensus = self._fitted(self._memory.images)
+        if self._consensus is None and len(images := self._images()):
+            self._consensus = self._fitted(images)
         return self._consensus
+
+    def _with_queue(self, queue: Batch) -> Consensus | None:
+        """The queue counts at once. Left out, a new class would lose its frames to those already seen."""
+        consensus = self._of_memory()
+        if not len(unseen := self._known(self._memory.unseen(queue), queue)):
+            return consensus
+        if consensus and len(consensus.own_scores) >= _LEAST_FOR_A_BASE:
+            return self._fitted(unseen, consensus)
+        return self._fitted(Batch.join([self._images(), unseen]))
+
+    def _of_scene(self) -> Scene | None:
+        if self._scene is None and (consensus := self._of_memory()):
+            self._scene = Scene(consensus, self._images(), self.zero_shot_logits, self._margins)
+        return self._scene
+
+    def _of_answers(self) -> Lesson | None:
+        if self._lesson is None and self._answers:
+            answers = Answered(*self._answers, self._margins(self._answers[0]))
+            self._invite(guests_for(answers, self._memory, self._latest.images))
+            if scene := self._of_scene():
+                self._lesson = Lesson(scene, answers)
+        return self._lesson
+
+    def _invite(self, guests: Batch) -> None:
+        same = len(guests) == len(self._guests)
+        if not same or (len(guests) and not torch.equal(guests.embeddings, self._guests.embeddings)):
+            self._guests, self._consensus, self._scene = guests, None, None
 
     def _fitted(self, images: Batch, base: Consensus | None = None) -> Consensus | None:
         """If all the names read alike, there is one class, and nothing to choose between."""
         logits = self.zero_shot_logits(images)
         return Consensus(images, logits, self.options, base) if logits.shape[1] > 1 else None
-
-    def _probabilities(self, consensus: Consensus | None, batch: Batch, seen: Tensor | None = None) -> Tensor:
-        logits = self.zero_shot_logits(batch)
-        if consensus is None:
-            return logits.softmax(dim=1)
-        probabilities = consensus.probabilities(batch, logits, seen)
-        if not self.options.sequence:
-            return probabilities
-        scores = probabilities.clamp(min=torch.finfo().tiny).log()
-        return along_sequence(scores, consensus.graph.likeness(batch)).softmax(dim=1)
 
 
 METHOD = Keel

@@ -43,19 +43,12 @@ class Calibration:
         unshifted, low, high = self._log_odds(logits, scores), -_MOST_SHIFT, _MOST_SHIFT
         for _ in range(_HALVINGS):
             self._shift = (low + high) / 2
-            too_low = self._confidences(unshifted, logits.shape[1]).mean() < self.accuracy
+            too_low = _bounded((unshifted + self._shift).sigmoid(), logits.shape[1]).mean() < self.accuracy
             low, high = (self._shift, high) if too_low else (low, self._shift)
 
     def probabilities(self, logits: Tensor, scores: Tensor, familiarity: Tensor) -> Tensor:
         """The estimate holds as far as an image is familiar, from 0 to 1. The classes keep their order."""
-        labels, even = scores.argmax(dim=1, keepdim=True), 1 / (scores.shape[1] - 1)
-        confidences = self._confidences(self._log_odds(logits, scores), scores.shape[1])
-        others = (_SCORES_SCALE * scores).scatter(1, labels, -torch.inf).softmax(dim=1)
-        room = _MOST_RUNNER_UP * confidences / (1 - confidences) - even
-        others = even + (others - even) * (
-            room / (others.amax(dim=1, keepdim=True) - even).clamp(min=1e-6)
-        ).clamp(0, 1)
-        calibrated = ((1 - confidences) * others).scatter(1, labels, confidences)
+        calibrated = with_confidences(scores, (self._log_odds(logits, scores) + self._shift).sigmoid())
         # A few images say little about the accuracy.
         return scores.softmax(dim=1).lerp(calibrated, self._trust * familiarity[:, None])
 
@@ -65,17 +58,27 @@ class Calibration:
     def _log_odds(self, logits: Tensor, scores: Tensor) -> Tensor:
         labels = scores.argmax(dim=1, keepdim=True)
         by_logits, by_scores = (
-            _log_odds_of(labels, each) for each in (self._less_bias(logits), _SCORES_SCALE * scores)
+            damped_log_odds(labels, each) for each in (self._less_bias(logits), _SCORES_SCALE * scores)
         )
         return _LOGITS_WEIGHT * by_logits + _SCORES_WEIGHT * by_scores
 
-    def _confidences(self, log_odds: Tensor, classes: int) -> Tensor:
-        """The least is just above chance, so that the label stays the likeliest class."""
-        least = 1 / (1 + _MOST_RUNNER_UP**2 * (classes - 1))
-        return (log_odds + self._shift).sigmoid().clamp(least, _MOST_CONFIDENCE)
+
+def with_confidences(scores: Tensor, confidences: Tensor) -> Tensor:
+    """Give probabilities in the order of the scores, whose highest is each row's confidence."""
+    labels, even = scores.argmax(dim=1, keepdim=True), 1 / (scores.shape[1] - 1)
+    confidences = _bounded(confidences, scores.shape[1])
+    others = (_SCORES_SCALE * scores).scatter(1, labels, -torch.inf).softmax(dim=1)
+    room = _MOST_RUNNER_UP * confidences / (1 - confidences) - even
+    kept = (room / (others.amax(dim=1, keepdim=True) - even).clamp(min=1e-6)).clamp(0, 1)
+    return ((1 - confidences) * (even + (others - even) * kept)).scatter(1, labels, confidences)
 
 
-def _log_odds_of(labels: Tensor, scores: Tensor) -> Tensor:
+def _bounded(confidences: Tensor, classes: int) -> Tensor:
+    """The least is just above chance, so that the label stays the likeliest class."""
+    return confidences.clamp(1 / (1 + _MOST_RUNNER_UP**2 * (classes - 1)), _MOST_CONFIDENCE)
+
+
+def damped_log_odds(labels: Tensor, scores: Tensor) -> Tensor:
     """Large ones are damped, since a model's surest labels are wrong more often than it says."""
     log_odds = scores.gather(1, labels) - scores.scatter(1, labels, -torch.inf).logsumexp(dim=1, keepdim=True)
     return _LINEAR_RANGE * (log_odds / _LINEAR_RANGE).asinh()

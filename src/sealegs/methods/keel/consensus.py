@@ -46,12 +46,12 @@ class Consensus:
         self, images: Batch, logits: Tensor, settings: Settings, base: "Consensus | None" = None
     ) -> None:
         self.graph: Graph = Graph(images, logits, base.graph if base else None)
-        own = self.graph.own
+        own, self._bias_weight = self.graph.own, settings.bias_weight
         self._vote_weight: float = base._vote_weight if base else _vote_weight(own, settings)
         survey = Recipe(min(_SURVEY_ROUNDS, settings.rounds), settings.bias_weight, self._vote_weight)
         self._survey: Labelling = Labelling(own, survey, base._survey if base else None)
         self._sizes: Tensor = assign(self._survey.own_scores).sum(dim=0) + (base._sizes if base else 0)
-        self._evenness: float = base._evenness if base else _evenness(self._sizes)
+        self.evenness: float = base.evenness if base else _evenness(self._sizes)
         shape, votes = self._shape(settings), _MORE_VOTES * self._vote_weight
         full = Recipe(settings.rounds, settings.bias_weight, votes, _ZERO_SHOT_WEIGHT, shape)
         self._full: Labelling = Labelling(own, full, base._full if base else None)
@@ -67,17 +67,27 @@ class Consensus:
         self.own_scores = own.logits.lerp(bold, self._step)
         self.calibration: Calibration = base.calibration if base else Calibration(own.logits, self.own_scores)
 
-    def probabilities(self, images: Batch, logits: Tensor, seen: Tensor | None = None) -> Tensor:
-        """`seen` marks the images that it has learned from, remembered or not. None stands for all."""
-        rows = self.graph.rows(images, logits)
-        scores = rows.logits.lerp(self._bold(rows), self._step)
+    @property
+    def groups(self) -> float:
+        return self._evidence.groups
+
+    @property
+    def bias(self) -> Tensor:
+        """This is what the full rule takes off each class's logit."""
+        return self._bias_weight * self._full.bias
+
+    def scores(self, rows: Rows) -> Tensor:
+        return rows.logits.lerp(self._bold(rows), self._step)
+
+    def verdict(self, rows: Rows, seen: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Give scores and probabilities. `seen` marks the images that it has learned from. None is all."""
+        scores = self.scores(rows)
         seen = torch.ones_like(rows.in_graph) if seen is None else seen | rows.in_graph
         if not seen.all():
             allowed = seen | self._precedents.support(rows, scores)
             scores = torch.where(allowed[:, None], scores, rows.logits)
-        return self.calibration.probabilities(
-            rows.logits, scores, torch.where(seen, 1, rows.weights.sum(dim=1))
-        )
+        familiarity = torch.where(seen, 1, rows.weights.sum(dim=1))
+        return scores, self.calibration.probabilities(rows.logits, scores, familiarity)
 
     @cached_property
     def _precedents(self) -> Precedents:
@@ -90,11 +100,11 @@ class Consensus:
     def _shape(self, settings: Settings) -> Shape:
         # Where few classes occur, an absent class's best images are chance ones, and must not anchor it.
         fits = (self.graph.own.logits - _ANCHOR_BIAS_WEIGHT * self._survey.bias).log_softmax(dim=1)
-        anchors = (self._evenness * _ANCHOR_POWER * fits).clamp(min=-20).exp()
+        anchors = (self.evenness * _ANCHOR_POWER * fits).clamp(min=-20).exp()
         # A class that the survey hardly found is not raised to an even share, since it may not be there.
         expected = (_MOST_GROWTH * self._sizes).clamp(max=float(self._sizes.mean()))
-        centre_weight = settings.gaussian_weight * (1 + _MORE_CENTRES_IF_EVEN * self._evenness)
-        return Shape(centre_weight, anchors, settings.size_weight, self._evenness, expected)
+        centre_weight = settings.gaussian_weight * (1 + _MORE_CENTRES_IF_EVEN * self.evenness)
+        return Shape(centre_weight, anchors, settings.size_weight, self.evenness, expected)
 
 
 def _vote_weight(rows: Rows, settings: Settings) -> float:

@@ -12,7 +12,7 @@ from torch import Tensor
 from sealegs.methods.keel.graph import Rows, assign
 from sealegs.methods.keel.rounds import AMPLE_LEAD
 
-_FEW_GROUPS = 2.5
+FEW_GROUPS = 2.5
 _SHARE_THAT_MAY_ALWAYS_CHANGE = 0.055
 _IMAGES_THAT_MAY_ALWAYS_CHANGE = 3
 _SHARE_FOR_EACH_FURTHER_GROUP = 0.3
@@ -55,12 +55,12 @@ class Evidence:
 
     @property
     def is_thin(self) -> bool:
-        return self.groups < _FEW_GROUPS and not self.complete
+        return self.groups < FEW_GROUPS and not self.complete
 
     def step(self, logits: Tensor, scores: Tensor) -> float:
         """Give the share of the way from `logits` to `scores` at which no more labels change than may."""
         share = _SHARE_THAT_MAY_ALWAYS_CHANGE + _SHARE_FOR_EACH_FURTHER_GROUP * max(
-            self.groups - _FEW_GROUPS, 0
+            self.groups - FEW_GROUPS, 0
         )
         most = max(int(share * len(logits)), _IMAGES_THAT_MAY_ALWAYS_CHANGE)
         if self.complete or int((scores.argmax(dim=1) != logits.argmax(dim=1)).sum()) <= most:

@@ -17,6 +17,13 @@ _HASHES, _COORDINATES_HASHED = 3, 24
 _STEPS_IN_A_UNIT = 256
 
 
+def ranks_in_class(labels: Tensor) -> Tensor:
+    """Count, for each row, the earlier rows with its label."""
+    ordered, places = labels.sort(stable=True)
+    ranks = torch.arange(len(labels), device=labels.device) - torch.searchsorted(ordered, ordered)
+    return ranks.scatter(0, places, ranks)
+
+
 class Exemplars:
     """The images that zero-shot is surest of for each class. A random sample would miss a rare class."""
 
@@ -35,9 +42,7 @@ class Exemplars:
         logits = self._logits_of(images)
         logits, labels = logits.topk(min(2, logits.shape[1]), dim=1)
         order = (logits[:, -1] - logits[:, 0]).argsort(stable=True)
-        labels, by_class = labels[order, 0].sort(stable=True)
-        ranks = torch.arange(len(labels), device=labels.device) - torch.searchsorted(labels, labels)
-        return images[order[by_class[ranks < self._of_a_class].sort().values[: self._room]]]
+        return images[order[ranks_in_class(labels[order, 0]) < self._of_a_class][: self._room]]
 
 
 class SeenImages:

@@ -24,6 +24,11 @@ class RecentImages:
         self.capacity = capacity
         self.images = Batch({name: torch.zeros(0, width, device=device) for name, width in widths.items()})
 
+    def empty(self, capacity: int) -> "RecentImages":
+        """Make a memory for the same features, with no images."""
+        widths = {name: rows.shape[1] for name, rows in self.images.tensors.items()}
+        return RecentImages(capacity, widths, self.images.embeddings.device)
+
     def unseen(self, batch: Batch) -> Batch:
         """The images with no twin in the memory, or earlier in the batch."""
         remembered = twins(batch.embeddings, self.images.embeddings).any(dim=1)

@@ -80,7 +80,9 @@ class Labelling:
         """Give the scores in the units of zero-shot's logits."""
         recipe, offsets = self._recipe, -self._recipe.bias_weight * self.bias
         # This works in place. At 1,000 classes, new tensors would take a third of the time.
-        scores = rows.from_neighbours(self._assignments).mul_(recipe.vote_weight * self._share_of_votes)
+        scores = rows.from_neighbours(self._assignments).mul_(
+            recipe.vote_weight * share_of_votes(len(offsets))
+        )
         if shape := recipe.shape:
             scores.add_(dot_products(rows.features, self._centres), alpha=shape.centre_weight)
             offsets -= shape.centre_weight * self._centres.square().sum(dim=1) / 2
@@ -92,16 +94,6 @@ class Labelling:
         return self._totals.voices / (
             self._totals.voices + _IMAGES_A_CLASS_FOR_HALF_THE_TRUST * len(self.sizes)
         )
-
-    @property
-    def _share_of_votes(self) -> float:
-        """Votes above a critical weight sustain any majority by themselves, whatever the images show.
-
-        That weight is the mean-field Potts model's. From six classes on, it is above the default of 4.
-        """
-        classes = len(self.sizes)
-        critical = 2 * (classes - 1) * math.log(classes - 1) / (classes - 2) if classes > 2 else 2
-        return min(1, critical / 4)
 
     def _find_centres(self, weights: Tensor, features: Tensor, base: "Labelling | None") -> None:
         self._sums: Tensor = dot_products(features.T, weights.T).T + (base._sums if base else 0)
@@ -117,6 +109,15 @@ class Labelling:
         enough = (_SHARE_OF_THE_MEAN_LEAD * (leads @ self.sizes) / self.sizes.sum()).clamp(1e-3, AMPLE_LEAD)
         shortfall = (leads / enough).clamp(_LEAST_SHARE_OF_A_LEAD, 1).log()
         return _LEAD_OVER_SIZE * shortfall - shape.evenness * excess
+
+
+def share_of_votes(classes: int) -> float:
+    """Votes above a critical weight sustain any majority by themselves, whatever the images show.
+
+    That weight is the mean-field Potts model's. From six classes on, it is above the default of 4.
+    """
+    critical = 2 * (classes - 1) * math.log(classes - 1) / (classes - 2) if classes > 2 else 2
+    return min(1, critical / 4)
 
 
 def _totals(assignments: Tensor, logits: Tensor, base: _Totals | None) -> _Totals:

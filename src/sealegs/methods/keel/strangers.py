@@ -20,6 +20,7 @@ _SHARE_THAT_FITS_BEST = 0.3
 _PSEUDO_COUNT = 5
 _BENEFIT_OF_THE_DOUBT = 3.5
 _NEIGHBOURS_SHARE = 0.7
+_MARGIN_OF_A_BLANK = -3.0
 _BLANK_COSINES = (0.88, 0.958)
 _USUAL_QUANTILE, _BLANKER_THAN_USUAL = 0.9, 0.12
 _MOST_NOUNS_AHEAD_OF_TWO_CLASSES, _NOUNS_ALWAYS_ALLOWED = 64, 2
@@ -93,11 +94,15 @@ class Gate:
             )
             self._least_blankness += trust * (float(blank) - self._least_blankness)
 
-    def strangers(self, images: Batch, logits: Tensor) -> Tensor:
+    def margins(self, images: Batch, logits: Tensor) -> Tensor:
+        """Give how far each image is from being a stranger. A stranger's margin is negative."""
         best_nouns = self._rivals.noun_logits(images).sub_(self._discounts).amax(dim=1)
         margins = self._rivals.best_class(images) - best_nouns
         if self._graph:
             rows = self._graph.rows(images, logits)
             around = rows.from_neighbours(self._margins[:, None])[:, 0]
             margins += _NEIGHBOURS_SHARE * (around - rows.weights.sum(dim=1) * margins)
-        return (margins < self._least) | self._rivals.blank(images, self._least_blankness)
+        blank = self._rivals.blank(images, self._least_blankness)
+        return torch.where(
+            blank, (margins - self._least).clamp(max=_MARGIN_OF_A_BLANK), margins - self._least
+        )

@@ -11,8 +11,8 @@ _SHARE_OF_ONE_CLASS = 0.75
 
 # They hold no figures, so that Python shows a loop's warning once.
 _NEXT_STEPS = (
-    "Check a sample against true labels (--truth, or sealegs.score). If many are wrong, word the classes by "
-    'how they look, merge those that look alike, or try the model "best".'
+    "Check a sample against true labels (--truth, or sealegs.score). If many are wrong, teach it a few "
+    'answers (--ask, or suggest and teach), word the classes by how they look, or try the model "best".'
 )
 _CANNOT_TELL = (
     f"the model probably cannot tell these classes apart, so many labels may be wrong. {_NEXT_STEPS}"

@@ -18,7 +18,7 @@ OptionsT = TypeVar("OptionsT", bound=Options)
 
 
 class Method(ABC, Generic[OptionsT]):
-    """Labels batches of image features. It never sees a path, a true label or a data set's name.
+    """Labels batches of image features. It never sees a path or a data set's name.
 
     Subclass this for a method that carries nothing from one image to the next. `Classifier` constructs it.
 
@@ -68,9 +68,12 @@ class Method(ABC, Generic[OptionsT]):
     def predict(self, batch: Batch) -> Tensor:
         """B x K probabilities, with no lasting change."""
 
-    def strangers(self, frames: Batch, earlier: Batch | None = None) -> Tensor:
-        """Mark the images that are of none of the classes. On a stream, `earlier` holds the queued ones."""
-        return torch.zeros(len(frames), dtype=torch.bool)
+    def judge(self, frames: Batch, earlier: Batch | None = None) -> tuple[Tensor, Tensor]:
+        """Give the probabilities, and B booleans that mark the images of none of the classes.
+
+        On a stream, `earlier` holds the frames that came before these in their batch.
+        """
+        return self.predict(frames), torch.zeros(len(frames), dtype=torch.bool)
 
     def warning(self) -> str | None:
         """Say so, with what to do next, if the images seen so far suggest that most labels are wrong."""
@@ -130,6 +133,10 @@ class LearningMethod(Method[OptionsT]):
             return self.predict(Batch.join([earlier, frames]))[-len(frames) :]
         return self.predict(frames)
 
+    def judge(self, frames: Batch, earlier: Batch | None = None) -> tuple[Tensor, Tensor]:
+        given = self.predict(frames) if earlier is None else self.predict_queued(earlier, frames)
+        return given, torch.zeros(len(frames), dtype=torch.bool)
+
     def expect(self, batches: int | None) -> None:
         """The method is told how many batches the next source will give: None for an open stream."""
 
@@ -156,6 +163,31 @@ class LearningMethod(Method[OptionsT]):
         except BaseException:  # An interrupt must not leave half an update.
             self.restore(before)
             raise
+
+
+class TeachableMethod(LearningMethod[OptionsT]):
+    """A learning method that also takes the user's answers. Its arguments are those of `Method`.
+
+    sealegs keeps and saves the answers, and gives each answered image its answer. So `state` holds none of
+    them. Nor may it depend on the classes, since `Classifier.with_classes` carries it over.
+
+    Example:
+        >>> class Nearest(Remembering, TeachableMethod):
+        ...     def teach(self, images, classes):
+        ...         self.examples, self.classes = images, classes
+    """
+
+    @abstractmethod
+    def teach(self, images: Batch, classes: Tensor) -> None:
+        """Take all the answers, in place of those so far. A class of -1 is "none of these"."""
+
+    def suggest(self, candidates: Batch, count: int) -> list[int]:
+        """Give the places of the `count` images most worth an answer. By default, the least sure."""
+        return self.predict(candidates).amax(dim=1).argsort(stable=True)[:count].tolist()
+
+    def carry_over(self, state: Mapping[str, Tensor]) -> None:
+        """Go on from a `state` that was learned with other classes."""
+        self.restore(state)
 
 
 def copy_of(state: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -1,0 +1,126 @@
+"""The user's answers. An image is known again by its bytes or its embedding, under any path."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import compress
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from sealegs.batch import Batch
+from sealegs.errors import SealegsError
+from sealegs.rows import Chunk
+
+MAX_ANSWERS = 50_000
+
+# Rounding moves an embedding less than this, and another precision less than the second.
+_SAME_IMAGE, _SAME_BYTES = 0.9999, 0.95
+_DEVIATIONS_ALONG_THE_KEY = 5
+_ROWS_AT_A_TIME = 64
+_FEATURES, _DIGESTS = "answers.", "answer_digests"
+
+
+def check_answer_count(answers: int) -> None:
+    if answers > MAX_ANSWERS:
+        raise SealegsError(f"{answers:,} answers are over the limit of {MAX_ANSWERS:,}")
+
+
+@dataclass(frozen=True, eq=False)
+class Answers:
+    """They are kept by label, so that they outlast a change of the classes. None is "none of these"."""
+
+    images: Batch
+    digests: Tensor
+    """Each is 32 bits of the digest of the image's file, or 0 if it had none."""
+    labels: tuple[str | None, ...]
+
+    @staticmethod
+    def of(chunk: Chunk, labels: Sequence[str | None]) -> "Answers":
+        """There is a label for each row. Those of unreadable rows are left out."""
+        readable = chunk.readable()
+        digests = torch.tensor([chunk.rows[row].version % 2**32 for row in readable], dtype=torch.int64)
+        return Answers(chunk.batch, digests, tuple(labels[row] for row in readable))
+
+    @staticmethod
+    def from_state(tensors: Mapping[str, Tensor], labels: Sequence[str | None]) -> "Answers":
+        features = {
+            name.removeprefix(_FEATURES): t for name, t in tensors.items() if name.startswith(_FEATURES)
+        }
+        return Answers(Batch(features), tensors[_DIGESTS], tuple(labels)) if labels else NO_ANSWERS
+
+    def state(self) -> dict[str, Tensor]:
+        features = {_FEATURES + name: tensor for name, tensor in self.images.tensors.items()}
+        return {**features, _DIGESTS: self.digests} if self else {}
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def where(self, kept: Tensor) -> "Answers":
+        if kept.all():
+            return self
+        return Answers(self.images[kept], self.digests[kept], tuple(compress(self.labels, kept.tolist())))
+
+    def among(self, labels: Collection[str | None]) -> "Answers":
+        return self.where(torch.tensor([label in labels for label in self.labels], dtype=torch.bool))
+
+    def then(self, later: "Answers") -> "Answers":
+        """Add answers. Each replaces any earlier one for its image."""
+        later = later.without_repeats()
+        kept = self.where(later.places_of(self) < 0)
+        check_answer_count(len(kept) + len(later))
+        digests = torch.cat([kept.digests, later.digests])
+        return Answers(Batch.join([kept.images, later.images]), digests, kept.labels + later.labels)
+
+    def without_repeats(self) -> "Answers":
+        return self.where(self.places_of(self) <= torch.arange(len(self)))
+
+    def places_in(self, chunk: Chunk) -> Tensor:
+        """For each readable row, give the place of its answer, or -1."""
+        return self.places_of(Answers.of(chunk, [None] * len(chunk)))
+
+    def places_of(self, others: "Answers") -> Tensor:
+        """For each of their images, give the place of the last answer for it here, or -1."""
+        places = torch.full([len(others)], -1)
+        if not len(self) or not len(others):
+            return places
+        theirs, (keys, order, ours) = others.images.embeddings, self._by_key
+        # Equal images have nearly equal keys, so each is compared with a narrow band and not with all.
+        reach = _DEVIATIONS_ALONG_THE_KEY * (2 * (1 - _SAME_IMAGE) / theirs.shape[1]) ** 0.5
+        their_keys = _keys(theirs)
+        for rows in their_keys.argsort().split(_ROWS_AT_A_TIME):
+            low, high = torch.searchsorted(keys, their_keys[rows[[0, -1]]] + torch.tensor([-reach, reach]))
+            if high > low:
+                same = theirs[rows] @ ours[low:high].T >= _SAME_IMAGE
+                places[rows] = torch.where(same, order[low:high], -1).amax(dim=1)
+        for row, digest in enumerate(others.digests.tolist()):
+            for place in self._by_digest.get(digest, ()):
+                if (
+                    place > places[row]
+                    and theirs[row] @ self.images[place : place + 1].embeddings[0] >= _SAME_BYTES
+                ):
+                    places[row] = place
+        return places
+
+    @cached_property
+    def _by_key(self) -> tuple[Tensor, Tensor, Tensor]:
+        keys, order = _keys(embeddings := self.images.embeddings).sort()
+        return keys, order, embeddings[order]
+
+    @cached_property
+    def _by_digest(self) -> Mapping[int, list[int]]:
+        places = defaultdict(list)
+        for place, digest in reversed([*enumerate(self.digests.tolist())]):
+            if digest:
+                places[digest].append(place)
+        return places
+
+
+def _keys(embeddings: Tensor) -> Tensor:
+    direction = torch.randn(embeddings.shape[1], generator=torch.Generator().manual_seed(0))
+    return embeddings @ normalize(direction, dim=0)
+
+
+NO_ANSWERS = Answers(Batch({}), torch.zeros(0, dtype=torch.int64), ())

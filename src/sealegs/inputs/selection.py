@@ -1,0 +1,34 @@
+"""Some rows of a source, so that only those are encoded."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping
+
+from sealegs.batch import Feature
+from sealegs.inputs.source import Item, Source
+from sealegs.model.clip import Model
+from sealegs.rows import Chunk
+
+
+class Selection(Source):
+    """The rows come in the source's order."""
+
+    def __init__(self, source: Source, rows: Iterable[int]) -> None:
+        self._source, self.rows = source, sorted(rows)
+        self.size, self.name, self.cache = len(self.rows), source.name, source.cache
+        self.containers, self.recorded_model = source.containers, source.recorded_model
+        self.has_files, self.has_images = source.has_files, source.has_images
+
+    @property
+    def skipped(self) -> Mapping[str, int]:  # type: ignore[override]
+        return self._source.skipped
+
+    def items(self) -> Iterator[Item]:
+        return self._source.items_at(self.rows)
+
+    def stored_chunks(self, model: Model, features: Mapping[str, Feature]) -> Iterator[Chunk]:
+        start = 0
+        for chunk in self._source.stored_chunks(model, features):
+            wanted = self.rows[bisect_left(self.rows, start) : bisect_left(self.rows, start + len(chunk))]
+            if rows := [row - start for row in wanted]:
+                yield chunk.take(rows)
+            start += len(chunk)
