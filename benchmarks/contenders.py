@@ -21,6 +21,17 @@ BACKBONES = {
 CLASSES_AT_A_TIME = 100
 
 
+def siglips_tokens(texts):
+    """open_clip would need transformers for this, and take longer to start."""
+    import torch
+    from huggingface_hub import hf_hub_download
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(hf_hub_download("timm/ViT-B-16-SigLIP2", "tokenizer.json"))
+    tokenizer.enable_padding(length=64)
+    return torch.tensor([each.ids for each in tokenizer.encode_batch([text.lower() for text in texts])])
+
+
 class Plain:
     """The zero-shot loop of open_clip's README, with one prompt a class."""
 
@@ -35,7 +46,8 @@ class Plain:
             *BACKBONES[backbone], device=device
         )
         self.network.eval().requires_grad_(False)
-        tokenizer = open_clip.get_tokenizer(BACKBONES[backbone][0])
+        architecture = BACKBONES[backbone][0]
+        tokenizer = siglips_tokens if "SigLIP2" in architecture else open_clip.get_tokenizer(architecture)
         self.tokens = tokenizer([f"a photo of a {name}." for name in classes]).to(device)
         self.classes = torch.cat([self.text(part) for part in self.tokens.split(CLASSES_AT_A_TIME)])
 
@@ -115,7 +127,7 @@ class Default:
         with tempfile.TemporaryDirectory() as folder:
             images = Images(files)
             images.cache = Cache(folder)
-            return self.run(images).indices.tolist()
+            return self.run(images).likeliest.tolist()
 
     def run(self, images):
         self.classifier.reset()

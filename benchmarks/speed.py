@@ -1,8 +1,6 @@
 """From image files to labels: plain open_clip, SCP as released, our SCP and our default, taking turns.
 
 python benchmarks/speed.py FOLDER_OF_JPEGS
-
-Plain open_clip needs transformers for SigLIP2's tokenizer.
 """
 
 import argparse

@@ -1,7 +1,7 @@
 """What answers do beside accuracy, how often --min-accuracy keeps its promise, and what teaching costs.
 
 python benchmarks/teaching.py none|names|confidence|audits FILE.parquet...
-python benchmarks/teaching.py cost FILE.parquet [IMAGES...]
+python benchmarks/teaching.py cost DATA STORE [IMAGES...]
 """
 
 import sys
@@ -13,10 +13,19 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
-from keel_cost import look_alikes
+from cached_folder import cached_folder
 from labelled import EmbeddedSet, peak_gigabytes, print_header, print_row
 
-from sealegs import Classifier, Embeddings, Tally, WeakMatchWarning, draw_audit, find_threshold, load_model
+from sealegs import (
+    Classifier,
+    Embeddings,
+    Folder,
+    Tally,
+    WeakMatchWarning,
+    draw_audit,
+    find_threshold,
+    load_model,
+)
 from sealegs.scoring.metrics import accuracy, calibration_error
 
 DRAWS, MOST_IMAGES, AUDITS = 5, 1000, 500
@@ -158,20 +167,19 @@ def audits(files: list[Path]) -> None:
 
 def cost(arguments: list[Path]) -> None:
     """Learning is put off until a label is wanted, so each time takes in one `predict`."""
-    whole = read(arguments[0])
+    data, store, *sizes = arguments
     print_header(
-        "Images", "Answers", "First teaching", "One more", "Choosing 50", "Labelling all", "Peak GB", "State"
+        "Images", "Answers", "Teaching them", "One more", "Choosing 50", "Labelling all", "Peak GB", "State"
     )
-    for size in [int(each.name) for each in arguments[1:]] or (100_000, 1_000_000):
-        rows, keel = look_alikes(whole, size), Classifier(whole.classes, model=model_named(whole.model))
-        labels = [whole.classes[whole.labels[row % len(whole.labels)]] for row in range(size)]
-        order = np.random.default_rng(0).permutation(size)
+    for size in [int(each.name) for each in sizes] or (100_000, 1_000_000):
+        folder, cache, classes, labels = cached_folder(data, store, size)
+        images, order = Folder(folder), np.random.default_rng(0).permutation(size)
+        keel = Classifier(classes, cache=cache).fit(images)
 
-        def teach(some: np.ndarray) -> None:
-            keel.teach(Embeddings(rows[some]), [labels[row] for row in some])  # noqa: B023
-            keel.predict(Embeddings(rows[:1]))  # noqa: B023
+        def teach(rows: np.ndarray, keel=keel, images=images, labels=labels) -> None:
+            files = [images.path / images.files[row] for row in rows]
+            keel.teach(files, [labels[row] for row in rows]).predict(files[:1])
 
-        keel.fit(images := Embeddings(rows))
         for answers in (1000, size // 20):
             first = _seconds(teach, order[keel.answer_count : answers - 5])
             more = np.median([_seconds(teach, order[row : row + 1]) for row in range(answers - 5, answers)])
@@ -181,10 +189,10 @@ def cost(arguments: list[Path]) -> None:
                 _seconds(keel.suggest, images, 50),
                 _seconds(Tally, keel.iter_predict(images)),
             )
-            with tempfile.TemporaryDirectory() as folder:
-                keel.save(state := Path(folder, "state"))
-                sizes = f"{peak_gigabytes():.1f}", f"{state.stat().st_size / 1e6:.0f} MB"
-            print_row(f"{size:,}", f"{keel.answer_count:,}", *(f"{each:.2f} s" for each in times), *sizes)
+            with tempfile.TemporaryDirectory() as scratch:
+                keel.save(state := Path(scratch, "state"))
+                memory = f"{peak_gigabytes():.1f}", f"{state.stat().st_size / 1e6:.0f} MB"
+            print_row(f"{size:,}", f"{keel.answer_count:,}", *(f"{each:.2f} s" for each in times), *memory)
 
 
 def _seconds(call, *arguments) -> float:

@@ -112,6 +112,20 @@ def test_each_images_last_row_counts_however_the_file_is_saved(photos, answers, 
     assert dict(zip(ids(images), labels, strict=True)) == {paths[row]: label for row, label in answers}
 
 
+def test_the_state_of_a_method_that_cannot_be_taught_takes_no_other_classes(sealegs):
+    sealegs(*CLASSIFY, "--method", "tda", "--save-state", "state")
+    assert (
+        "other classes"
+        in sealegs("classify", "photos", "--load-state", "state", "--classes", "a,b", status=1).err
+    )
+
+
+def test_of_two_copies_of_an_image_the_later_row_counts_for_both(sealegs, photos):
+    shutil.copy(photos / "00.png", photos / "zz.png")
+    Path("answers.csv").write_text("path,label\n00.png,none\nzz.png,forest\n00.png,river\n")
+    assert taught(sealegs(*CLASSIFY, "--labels", "answers.csv")) == {"00.png": "river", "zz.png": "river"}
+
+
 def test_a_file_that_is_listed_twice_has_one_answer_and_an_iterator_is_refused(photos, tmp_path):
     (file := tmp_path / "answers.csv").write_text("path,label\n00.png,river\n")
     assert read_answers(file, [photos / "00.png"] * 2, CLASSES)[1] == ["river"]

@@ -85,8 +85,12 @@ def test_the_command_draws_an_audit_and_withholds_by_it(sealegs, photos):
     Path("answers.csv").write_text("path,label\n00.png,river\n")
     command = [*CLASSIFY, "--labels", "answers.csv", "--top-k", 3]
     table = rows(sealegs(*command, "--audit", 3).out)
-    labelled = sorted((row for row in table if row["label"]), key=lambda row: -float(row["confidence"]))
-    truth = {row["path"]: row["label"] if place < 30 else "none" for place, row in enumerate(labelled)}
+    labelled = sorted(
+        (row for row in table if row["status"] == "labelled"), key=lambda row: -float(row["confidence"])
+    )
+    # The table's confidences are rounded, so the cut must not fall between two that are equal.
+    sure = [row for row in labelled if row["confidence"] > labelled[30]["confidence"]]
+    truth = {row["path"]: row["label"] if row in sure else "none" for row in labelled}
 
     def fill_in(name):
         asked = rows(Path(name).read_text())
@@ -100,7 +104,7 @@ def test_the_command_draws_an_audit_and_withholds_by_it(sealegs, photos):
     fill_in("audit-2.csv")
     checks = ["--truth", "audit.csv", "--truth", "audit-2.csv", "--truth", "answers.csv"]
     enough = sealegs(*command, *checks, "--min-accuracy", 0.99)
-    assert "Kept 30 of 59 labels" in enough.err
+    assert f"Kept {len(sure)} of 59 labels" in enough.err
     assert "Left out 1 image that taught" in enough.err
     withheld = {"label": "", "status": "unsure"}
     assert rows(enough.out) == [row | withheld if truth.get(row["path"]) == "none" else row for row in table]

@@ -146,7 +146,6 @@ def test_duplicate_classes_warn_in_one_line(sealegs):
         ("classify junk.parquet --classes a,b", "cannot read junk.parquet as a Parquet file"),
         ("classify missing.parquet --classes a,b", "no such folder or file"),
         ("classify photos --load-state s --model other", "the state file s was made by the model"),
-        ("classify photos --load-state s --classes a,b", "saved with other classes"),
         ("classify photos --load-state s --method zero-shot", "saved with the method keel"),
         ("classify photos --load-state s --set memory=9", "saved with memory=4096"),
         ("classify photos --load-state junk.parquet", "is damaged"),
@@ -241,9 +240,11 @@ def test_help_does_not_import_torch(command):
 
 def test_the_demo_scores_the_packaged_sample(sealegs, model, tmp_path, monkeypatch):
     # With random weights keel stays by zero-shot, and two equal counts would hide a mix-up of the lines.
-    monkeypatch.setattr(
-        Keel, "predict", lambda keel, batch: keel.zero_shot_logits(batch).neg().softmax(dim=1)
-    )
+    def contrary(keel, frames, _):
+        logits = keel.zero_shot_logits(frames)
+        return logits.neg().softmax(dim=1), logits[:, 0].isnan()
+
+    monkeypatch.setattr(Keel, "judge", contrary)
     output, (images, truth) = sealegs("demo").out, demo.load_sample()
     contenders = ("zero-shot", "keel")
     results = [Classifier(demo.CLASSES, name, model).fit_predict(images) for name in contenders]

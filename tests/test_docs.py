@@ -53,6 +53,7 @@ def readers_folder(photos, monkeypatch, tmp_path_factory):
     Path(".curlrc").write_text('fail\nnoproxy = "*"\n')
     Path("classes.txt").write_text("forest\nriver\n")
     Path("checked.csv").write_text("path,truth\n00.png,forest\n03.png,river\n")
+    Path("answers.csv").write_text("path,label\na/01.png,forest\na/04.png,river\n")
     Path("drift.py").write_text(next(examples("new-method.md"))[1])
     Path("labels.csv").touch()
     os.utime("labels.csv", (0, 0))

@@ -52,7 +52,7 @@ def test_the_file_is_versioned_safetensors_that_names_its_model_and_classes(save
         description = json.loads(file.metadata()["sealegs"])
         assert file.get_tensor("method.prompt").shape == (4, 32)
         assert len(file.get_tensor("queue.embedding")) == 3
-    assert (description["version"], description["model"]) == (1, model.name)
+    assert (description["version"], description["model"]) == (2, model.name)
     assert [spec["label"] for spec in description["classes"]] == CLASSES
 
 
@@ -87,8 +87,8 @@ def test_a_changed_byte_or_a_cut_is_noticed(saved, model, place, flip, cut):
 
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
-    safetensors.torch.save_file({}, tmp_path / "state", {"sealegs": '{"version": 2}'})
-    with pytest.raises(SealegsError, match="state format 2; upgrade"):
+    safetensors.torch.save_file({}, tmp_path / "state", {"sealegs": '{"version": 3}'})
+    with pytest.raises(SealegsError, match="state format 3; upgrade"):
         Classifier.load(tmp_path / "state")
 
 

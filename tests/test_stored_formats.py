@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 
-from sealegs import Classifier, EmbeddingFile, SealegsError
+from sealegs import Classifier, EmbeddingFile, SealegsError, read_answers
 from sealegs.bench import revisions
 from sealegs.bench.records import Outcome, Record, read_json
 from sealegs.demo import load_sample
@@ -47,6 +47,17 @@ def test_keels_version_1_state_keeps_its_whole_memory_and_its_queue(vit, tmp_pat
     assert all(torch.equal(new[name], tensor) for name, tensor in old.items())
     assert torch.equal(new["method.latest.embedding"], old["method.embedding"])
     assert classifier.step([load_sample().images[4]]).likeliest[0] == np.argmax(NEXT_IMAGE["keel"])
+
+
+def test_a_version_2_state_keeps_its_answers_and_version_1_answers_are_read(vit):
+    """The first three images were taught as trouser, none and top, after learning from all seven."""
+    classifier, images = (
+        Classifier.load(STORED / "keel-v2.safetensors", vit),
+        EmbeddingFile(STORED / "embeddings-v1.parquet"),
+    )
+    result = classifier.predict(images)
+    assert (result.labels[:3], result.statuses.count("taught")) == (["trouser", None, "top"], 3)
+    assert read_answers(STORED / "answers-v1.csv", images, classifier.classes)[1] == result.labels[:3]
 
 
 def test_a_version_1_run_opens_finished_and_unfinished(vit):

@@ -5,13 +5,12 @@ import pytest
 import torch
 from helpers import CLASSES, embeddings, noise_image, vectors
 from keel_formula import unit
+from taught_formula import TaughtByTheFormula
 from test_keel import around_classes
 
 from sealegs import Classifier, ClassSpec, Embeddings, Folder, SealegsError, score
 from sealegs.methods.keel.taught.questions import most_telling
 from sealegs.methods.keel.taught.ridge import Ridge
-from sealegs.methods.keel.taught.scene import Looks
-from sealegs.methods.keel.taught.weights import Weights
 
 pytestmark = pytest.mark.filterwarnings("ignore::sealegs.WeakMatchWarning")
 
@@ -153,12 +152,14 @@ def test_the_fit_is_kernel_ridge_regression_in_one_part_or_several():
         np.testing.assert_allclose(across @ ridge.coefficients(ridge.solve()["y"]).T, expected, atol=1e-3)
 
 
-def test_the_kernel_follows_its_formula_halfway_between_few_and_many_answers():
-    looks = Looks(*(torch.from_numpy(vectors(5, seed)) for seed in range(3)))
-    own, around, named = (vectors(5, seed) @ vectors(5, seed).T for seed in range(3))
-    a, b, c, d = np.sqrt([2 * 0.45, 0.25 * 0.1, 0.8 * 0.45, 0.6 * 0.08])
-    expected = np.exp(a * (own - 1) + b * (around - 1) + c * (named - 1)) + d * around + 0.1
-    np.testing.assert_allclose(Weights.at(12).kernel(looks, looks), expected, atol=1e-5)
+def test_the_taught_labels_and_confidences_follow_their_formula(model):
+    keel = Classifier(CLASSES, model=model)
+    x, labels = around_classes(keel, [60] * 4, 0.5)
+    rows = np.arange(0, 240, 20)
+    result = keel.fit(Embeddings(x)).teach(Embeddings(x[rows]), names(labels[rows])).predict(Embeddings(x))
+    scores, confidences = TaughtByTheFormula(keel, x, rows, labels[rows]).verdict()
+    assert np.array_equal(np.delete(result.indices, rows), np.delete(scores.argmax(axis=1), rows))
+    np.testing.assert_allclose(np.delete(result.confidences, rows), np.delete(confidences, rows), atol=5e-3)
 
 
 def test_each_suggestion_lowers_the_doubt_weighted_variance_most():

@@ -97,7 +97,9 @@ class Run:
             check_lengths(files.total, so_far=True)
         check_lengths(files.total)
         _warn_of_failures(files, "answered images could not be read, and teach nothing")
-        return Answers.of(Chunk.join(chunks), labels)
+        # Of two copies of one image, the one that was answered later must come later.
+        order = self.source.order_given if isinstance(self.source, Selection) else range(len(labels))
+        return Answers.of(Chunk.join(chunks).take(order), [labels[place] for place in order])
 
     def suggest(self, wanted: int) -> list[int]:
         """Only a random sample of a large source is encoded. It is another for each number of answers."""

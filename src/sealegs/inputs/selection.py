@@ -1,7 +1,7 @@
 """Some rows of a source, so that only those are encoded."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from sealegs.batch import Feature
 from sealegs.inputs.source import Item, Source
@@ -10,10 +10,12 @@ from sealegs.rows import Chunk
 
 
 class Selection(Source):
-    """The rows come in the source's order."""
+    """The rows come in the source's order, since an archive cannot be read in another."""
 
-    def __init__(self, source: Source, rows: Iterable[int]) -> None:
+    def __init__(self, source: Source, rows: Collection[int]) -> None:
         self._source, self.rows = source, sorted(rows)
+        self.order_given = [bisect_left(self.rows, row) for row in rows]
+        """These are places in `self.rows`, in the order in which the rows were given."""
         self.size, self.name, self.cache = len(self.rows), source.name, source.cache
         self.containers, self.recorded_model = source.containers, source.recorded_model
         self.has_files, self.has_images = source.has_files, source.has_images

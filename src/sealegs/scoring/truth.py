@@ -88,7 +88,10 @@ def read_answers(
             _without_conflict(known, rows)
     except SealegsError as error:
         raise SealegsError(f"cannot use the answers in {path}: {error}") from error
-    answers = {rows[place]: each.label for place, each in enumerate(known)}
+    answers: dict[int, str | None] = {}
+    for place, each in enumerate(known):
+        answers.pop(rows[place], None)
+        answers[rows[place]] = each.label
     return (answered := Selection(source, answers)), [answers[row] for row in answered.rows]
 
 

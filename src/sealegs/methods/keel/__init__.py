@@ -32,7 +32,7 @@ _IMAGES_FOR_THE_GATE = 1024
 _ROWS_AT_A_TIME = 2048
 # With no gate, every image counts as one that a class fits well.
 _MARGIN_WITH_NO_GATE = 5.0
-_SHARE_THAT_ENDS_THE_WARNING = 0.5
+_SHARE_THAT_ENDS_THE_WARNING, _SHARE_TURNED_AWAY_FOR_DOUBT = 0.5, 0.1
 _LATEST, _SEEN = "latest.", "seen"
 
 
@@ -156,16 +156,24 @@ class Keel(TeachableMethod[KeelOptions]):
 
     def suggest(self, candidates: Batch, count: int) -> list[int]:
         """A shallow copy learns from the candidates that are new, so this one does not change."""
-        new = self._memory.unseen(candidates[~self._seen.holds(candidates)])
-        if not len(new) and len(self._memory.images):
-            return self._suggest(candidates, count)
         trial = copy(self)
         trial._memory, trial._latest = copy(self._memory), copy(self._latest)
-        trial.learn(new)
-        if not len(trial._memory.images):
+        if len(new := self._memory.unseen(candidates[~self._seen.holds(candidates)])):
+            trial.learn(new)
+        if not len(trial._memory.images) or trial._doubts_gate(candidates):
+            trial._rivals = trial._consensus = trial._scene = trial._lesson = None
             trial._memory.add(candidates)
-            trial._consensus = trial._scene = trial._lesson = None
+        elif not len(new):
+            # This one keeps the scene and the lesson, which its next answer or label needs too.
+            return self._suggest(candidates, count)
         return trial._suggest(candidates, count)
+
+    def _doubts_gate(self, candidates: Batch) -> bool:
+        """Many strangers may in truth be of a class whose name says nothing, until an answer shows one."""
+        if self._answers and bool((self._answers[1] < 0).any()):
+            return False
+        sample = candidates[:_IMAGES_FOR_THE_GATE]
+        return float((self._margins(sample) < 0).float().mean()) > _SHARE_TURNED_AWAY_FOR_DOUBT
 
     def _suggest(self, candidates: Batch, count: int) -> list[int]:
         """The scene's other images count too, as far as there is room beside the candidates."""

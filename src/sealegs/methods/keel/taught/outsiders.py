@@ -8,6 +8,7 @@ from sealegs.methods.keel.taught.scene import Sight
 _MARGIN_WEIGHT, _MARGIN_RANGE = 1.4, 2.7
 _SIGNS_WEIGHTS, _MOST_DEVIATIONS, _SCORES_SCALE = (0.8, 1.7), 3.0, 0.5
 _MISSES_FOR_HALF_THE_ALERT, _MISSES_FOR_EACH_OTHER_ANSWER = 0.6, 0.002
+_MOST_SUSPICION, _PSEUDO_ANSWERS = 1.5, 2
 _PRIOR_SCALE = 0.65
 _FIT_WEIGHT, _SHARE_OF_THE_MEAN_FIT = 18.0, 0.85
 _ROUNDS, _VOTE_WEIGHT = 3, 2.0
@@ -24,8 +25,9 @@ class Outsiders:
 
     def __init__(self, scene: Sight, is_none: Tensor, margins: Tensor) -> None:
         self._scene, missed = scene, int((is_none & (margins >= 0)).sum())
-        others = _MISSES_FOR_EACH_OTHER_ANSWER * int((~is_none).sum())
-        self._alert = missed / (missed + _MISSES_FOR_HALF_THE_ALERT + others)
+        others = int((~is_none).sum())
+        self._alert = missed / (missed + _MISSES_FOR_HALF_THE_ALERT + _MISSES_FOR_EACH_OTHER_ANSWER * others)
+        self._suspicion = _MOST_SUSPICION * missed / (missed + others + _PSEUDO_ANSWERS)
         self._spreads, self._means = torch.std_mean(_signs(scene), dim=0, correction=0)
 
     def residuals(self, answered: Sight, is_none: Tensor) -> Tensor:
@@ -43,7 +45,7 @@ class Outsiders:
 
     def log_odds(self, sight: Sight, fits: Tensor) -> Tensor:
         votes = _VOTE_WEIGHT * self._alert * sight.rows.from_neighbours(self._votes[:, None])[:, 0]
-        return self._prior(sight) + _FIT_WEIGHT * (fits - self._offset) + votes
+        return self._prior(sight) + self._suspicion + _FIT_WEIGHT * (fits - self._offset) + votes
 
     def _prior(self, sight: Sight) -> Tensor:
         deviations = (_signs(sight) - self._means) / self._spreads.clamp(min=1e-3)
