@@ -1,6 +1,6 @@
 """What answers do beside accuracy, how often --min-accuracy keeps its promise, and what teaching costs.
 
-python benchmarks/teaching.py none|names|confidence|audits FILE.parquet...
+python benchmarks/teaching.py corrections|none|names|confidence|audits FILE.parquet...
 python benchmarks/teaching.py cost DATA STORE [IMAGES...]
 """
 
@@ -66,6 +66,19 @@ def table(heads: list[str], files: list[Path], measure) -> None:
         rows.append(np.mean([measure(whole, draw) for draw in range(DRAWS)], axis=0))
         print_row(file.stem, *(f"{each:.1f}" for each in rows[-1]))
     print_row("Mean", *(f"{each:.1f}" for each in np.mean(rows, axis=0)))
+
+
+def corrections(files: list[Path]) -> None:
+    """The user answers only labels that are wrong, as far as the half has any."""
+
+    def measure(whole: EmbeddedSet, draw: int) -> list[float]:
+        rows, pool, scored = halves(whole, draw)
+        keel, images = fitted(whole, whole.classes, rows), Embeddings(whole.embeddings[scored])
+        wrong = pool[keel.predict(Embeddings(whole.embeddings[pool])).indices != whole.labels[pool]]
+        each = (taught(keel, whole, wrong[:count], whole.classes) for count in (0, 3, 10, 30, 100))
+        return [accuracy(one.predict(images).indices == whole.labels[scored]) for one in each]
+
+    table(["No corrections", "3", "10", "30", "100"], files, measure)
 
 
 def none(files: list[Path]) -> None:
@@ -203,5 +216,5 @@ def _seconds(call, *arguments) -> float:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", WeakMatchWarning)
-    parts = {part.__name__: part for part in (none, names, confidence, audits, cost)}
+    parts = {part.__name__: part for part in (corrections, none, names, confidence, audits, cost)}
     parts[sys.argv[1]]([Path(each) for each in sys.argv[2:]])

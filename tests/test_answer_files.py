@@ -2,14 +2,18 @@
 
 import csv
 import shutil
+from itertools import permutations
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
-from helpers import CLASSES, NAMES, ids, noise_image, rows
+from helpers import CLASSES, NAMES, ids, noise_image, rows, vectors
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from sealegs import Folder, SealegsError, read_answers
+from sealegs import Classifier, EmbeddingFile, Folder, SealegsError, read_answers, write_embeddings
 
 CLASSIFY = ["classify", "photos", "--classes", NAMES]
 
@@ -21,19 +25,20 @@ def taught(table):
 @pytest.mark.parametrize("flags", [[], ["--online"], ["--min-confidence", 1]])
 def test_questions_are_filled_in_and_given_back(sealegs, photos, flags):
     noise_image(50).save(photos / "=süß, 1.png")
-    assert "run again with --labels ask.csv" in sealegs(*CLASSIFY, "--ask", 13, *flags).err
+    assert "run again with --labels ask.csv" in sealegs(*CLASSIFY, "--ask", 5, *flags).err
     asked = rows(Path("ask.csv").read_text("utf-8-sig"))
     assert {row["label"] for row in asked} == {""}
-    answers = {"./=süß, 1.png": "none", "00.png": "river"}
+    answers = {asked[0]["path"]: "none", asked[1]["path"]: "river"}
     with Path("ask.csv").open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows(
             [asked[0], *([r["path"], answers.get(r["path"]), r["guess"]] for r in asked)]
         )
     again = sealegs(*CLASSIFY, "--labels", "ask.csv", "--ask", 13, "--report", "report.html", *flags)
-    assert taught(again) == {"./=süß, 1.png": "", "00.png": "river"}
-    assert "11 rows of ask.csv with no label will not be taught" in again.err
+    assert taught(again) == {asked[0]["path"]: "", asked[1]["path"]: "river"}
+    assert "3 rows of ask.csv with no label will not be taught" in again.err
     assert "--labels ask.csv --labels ask-2.csv" in again.err
-    assert {row["path"] for row in rows(Path("ask-2.csv").read_text())}.isdisjoint(answers)
+    both = [row["path"] for row in (*asked, *rows(Path("ask-2.csv").read_text("utf-8-sig")))]
+    assert sorted(both) == sorted(row["path"] for row in rows(again.out))
     assert "2 taught" in Path("report.html").read_text("utf-8")
 
 
@@ -118,6 +123,22 @@ def test_the_state_of_a_method_that_cannot_be_taught_takes_no_other_classes(seal
         "other classes"
         in sealegs("classify", "photos", "--load-state", "state", "--classes", "a,b", status=1).err
     )
+
+
+def test_its_own_table_is_not_taken_for_answers(sealegs):
+    sealegs(*CLASSIFY, "-o", "labels.csv")
+    assert "every guess in it" in sealegs(*CLASSIFY, "--labels", "labels.csv", status=1).err
+
+
+def test_an_answer_on_a_stored_embedding_knows_its_file_in_another_precision(model, photos, tmp_path):
+    write_embeddings(Folder(photos), file := tmp_path / "e.parquet", model)
+    table = pq.read_table(file)
+    rounded = np.stack(table["embedding"].to_numpy()) + 0.05 * vectors(12)
+    pq.write_table(pa.table({"path": table["path"], "embedding": list(rounded)}), file)
+    (tmp_path / "a.csv").write_text("path,label\n00.png,river\n")
+    for first, then in permutations([EmbeddingFile(file), Folder(photos)]):
+        keel = Classifier(CLASSES, model=model).teach(*read_answers(tmp_path / "a.csv", first, CLASSES))
+        assert keel.predict(then).statuses == ["taught"] + ["labelled"] * 11
 
 
 def test_of_two_copies_of_an_image_the_later_row_counts_for_both(sealegs, photos):

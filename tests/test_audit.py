@@ -10,7 +10,7 @@ from helpers import NAMES, embeddings, noise_image, rows
 
 from sealegs import ClassSpec, Result, SealegsError, Tally, draw_audit, find_threshold, score
 from sealegs.rows import Row
-from sealegs.scoring.audit import chance_of_so_few
+from sealegs.scoring.metrics import chance_of_so_few
 
 CLASSIFY = ["classify", "photos", "--classes", NAMES]
 
@@ -62,6 +62,17 @@ def test_too_few_checks_say_how_many_more_and_too_many_mistakes_say_so():
     assert "not even the surest" in str(after(2000, np.arange(5000) % 2))
     with pytest.raises(SealegsError, match="between 0 and 1"):
         find_threshold(result, images, {}, 95)
+
+
+def test_an_audit_whose_mistakes_were_taught_vouches_for_nothing_and_is_not_drawn_again():
+    result, images, hits = all_cats(5000), embeddings(5000), np.arange(5000) % 4 > 0
+    truth = truth_of(hits, first := draw_audit(result, 200))
+    taught = replace(result, taught={row: 1 for row in first if not hits[row]})
+    assert not (found := find_threshold(taught, images, truth, 0.95)).kept
+    assert "new audit" in str(found)
+    assert "new audit" in str(score(taught, images, truth))
+    assert "new audit" not in str(score(taught, images, truth_of(hits, range(5000))))
+    assert len({*draw_audit(taught, 200)} & {*first}) < 20
 
 
 def test_an_audit_passes_over_rows_that_failed_taught_or_were_checked():

@@ -9,7 +9,7 @@ import pytest
 from helpers import NAMES
 from packaging.requirements import Requirement
 
-OPTIONAL = ("fastapi", "starlette", "uvicorn", "prometheus_client", "python_multipart", "ray", "matplotlib")
+OPTIONAL = ("fastapi", "prometheus_client", "python_multipart", "ray", "matplotlib")
 
 
 def test_no_base_requirement_brings_an_optional_package():

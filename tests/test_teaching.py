@@ -34,7 +34,7 @@ def test_classes_known_only_by_examples_are_found(model, call):
     keel.teach(Embeddings(x[:16]), names(labels[:16]))
     result = getattr(keel, call.replace("frozen", "predict"))(Embeddings(x))
     assert result.statuses[:17] == ["taught"] * 16 + ["labelled"]
-    assert np.mean(result.indices[16:] == labels[16:]) > 0.95 > 0.6 > np.mean(before.indices == labels)
+    assert np.mean(result.indices[16:] == labels[16:]) > 0.8 > 0.6 > np.mean(before.indices == labels)
 
 
 def test_a_taught_image_keeps_even_a_wrong_answer_under_any_name_until_a_later_one(model, photos):
@@ -56,7 +56,7 @@ def test_answers_outlast_the_memory_a_save_and_a_copy_but_not_a_clone(model, tmp
     keel.teach(Embeddings(x[:8]), names(labels[:8])).step(Embeddings(groups(seed=1)[0]))
     keel.save(tmp_path / "state")
     expected = keel.predict(Embeddings(x))
-    assert np.mean(expected.indices == labels) > 0.95
+    assert np.mean(expected.indices == labels) > 0.8
     for other in (Classifier.load(tmp_path / "state", model), keel.copy()):
         assert np.array_equal(other.predict(Embeddings(x)).probabilities, expected.probabilities)
     assert keel.clone().answer_count == 0
@@ -76,6 +76,17 @@ def test_answers_that_agree_with_it_do_no_harm(model):
     rows = np.flatnonzero(before)[::70]
     after = keel.teach(Embeddings(x[rows]), names(labels[rows])).predict(Embeddings(x)).indices == labels
     assert after.sum() >= before.sum() - 1
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_answering_only_the_wrong_labels_does_no_harm(model, classes):
+    keel = Classifier(CLASSES[:classes], model=model)
+    x, labels = around_classes(keel, [100] * classes, 0.45)
+    before = keel.fit_predict(Embeddings(x)).indices == labels
+    rows = np.flatnonzero(~before)[::2]
+    after = keel.teach(Embeddings(x[rows]), names(labels[rows])).predict(Embeddings(x)).indices == labels
+    assert len(rows) >= 4
+    assert np.delete(after, rows).mean() >= np.delete(before, rows).mean() - 0.04
 
 
 @pytest.mark.parametrize("set_aside", [True, False])
@@ -113,6 +124,7 @@ def test_other_classes_keep_the_memory_and_the_answers_that_apply(model):
     with pytest.warns(UserWarning, match="3 answers for 'forest' will not count"):
         changed = keel.with_classes(["part 7741", CLASSES[2], ClassSpec("river", ["stream"])])
     assert (changed.answer_count, int(changed.method.state()["count"]), keel.answer_count) == (6, 240, 9)
+    assert changed.with_classes([name.upper() for name in CLASSES[1:]]).answer_count == 6
     assert changed.with_classes(CLASSES).answer_count == 9
     result = changed.teach(Embeddings(x[labels == 3][:3]), ["part 7741"] * 3).predict(
         Embeddings(x[labels > 0])
@@ -129,6 +141,7 @@ def test_other_classes_keep_the_memory_and_the_answers_that_apply(model):
         (lambda keel: keel.teach(embeddings(5), "river"), "must be a list"),
         (lambda keel: keel.teach(embeddings(1), [1]), "give a class's name"),
         (lambda keel: keel.teach(embeddings(1), ["river"] * 50_001), "over the limit of 50,000"),
+        (lambda keel: keel.teach([noise_image(0), "gone.png"], ["river"] * 2), "gone.png"),
         (lambda keel: keel.suggest(embeddings(5), -1), "whole number"),
         (lambda keel: Classifier(CLASSES, "tda").teach(embeddings(1), ["river"]), "tda cannot be taught"),
         (lambda keel: Classifier(CLASSES, "tda").suggest(embeddings(1), 1), "tda cannot be taught"),

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from sealegs.outputs.table import TableWriter as TableWriter
     from sealegs.outputs.table import write_table as write_table
     from sealegs.result import Result as Result
+    from sealegs.reviewing import Review as Review
     from sealegs.scoring.audit import Threshold as Threshold
     from sealegs.scoring.audit import draw_audit as draw_audit
     from sealegs.scoring.audit import find_threshold as find_threshold
@@ -45,6 +46,7 @@ if TYPE_CHECKING:
     from sealegs.scoring.truth import read_truth as read_truth
     from sealegs.server import serve as serve
     from sealegs.server.limits import Limits as Limits
+    from sealegs.server.review import serve_review as serve_review
     from sealegs.tally import Tally as Tally
 
 # Names load on first use, so that `sealegs --help` does not wait for torch.
@@ -72,11 +74,13 @@ _NAMES_IN = {
     "outputs.report": ["write_report"],
     "outputs.table": ["TableWriter", "write_table"],
     "result": ["Result"],
+    "reviewing": ["Review"],
     "scoring.audit": ["Threshold", "draw_audit", "find_threshold"],
     "scoring.score": ["Score", "score"],
     "scoring.truth": ["read_answers", "read_truth"],
     "server": ["serve"],
     "server.limits": ["Limits"],
+    "server.review": ["serve_review"],
     "tally": ["Tally"],
 }
 _MODULE_OF = {name: module for module, names in _NAMES_IN.items() for name in names}

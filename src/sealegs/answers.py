@@ -1,8 +1,9 @@
 """The user's answers. An image is known again by its bytes or its embedding, under any path."""
 
+import zlib
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
 
@@ -12,12 +13,12 @@ from torch.nn.functional import normalize
 
 from sealegs.batch import Batch
 from sealegs.errors import SealegsError
-from sealegs.rows import Chunk
+from sealegs.rows import Chunk, Row
 
 MAX_ANSWERS = 50_000
 
 # Rounding moves an embedding less than this, and another precision less than the second.
-_SAME_IMAGE, _SAME_BYTES = 0.9999, 0.95
+_SAME_IMAGE, _SAME_FILE = 0.9999, 0.97
 _DEVIATIONS_ALONG_THE_KEY = 5
 _ROWS_AT_A_TIME = 64
 _FEATURES, _DIGESTS = "answers.", "answer_digests"
@@ -34,14 +35,14 @@ class Answers:
 
     images: Batch
     digests: Tensor
-    """Each is 32 bits of the digest of the image's file, or 0 if it had none."""
+    """Each has a checksum of the image's path above 32 bits of its file's digest. What it lacks is 0."""
     labels: tuple[str | None, ...]
 
     @staticmethod
     def of(chunk: Chunk, labels: Sequence[str | None]) -> "Answers":
         """There is a label for each row. Those of unreadable rows are left out."""
         readable = chunk.readable()
-        digests = torch.tensor([chunk.rows[row].version % 2**32 for row in readable], dtype=torch.int64)
+        digests = torch.tensor([_digests_of(chunk.rows[row]) for row in readable], dtype=torch.int64)
         return Answers(chunk.batch, digests, tuple(labels[row] for row in readable))
 
     @staticmethod
@@ -63,6 +64,9 @@ class Answers:
             return self
         return Answers(self.images[kept], self.digests[kept], tuple(compress(self.labels, kept.tolist())))
 
+    def respelled(self, labels: Mapping[str, str]) -> "Answers":
+        return replace(self, labels=tuple(label and labels.get(label, label) for label in self.labels))
+
     def among(self, labels: Collection[str | None]) -> "Answers":
         return self.where(torch.tensor([label in labels for label in self.labels], dtype=torch.bool))
 
@@ -73,6 +77,10 @@ class Answers:
         check_answer_count(len(kept) + len(later))
         digests = torch.cat([kept.digests, later.digests])
         return Answers(Batch.join([kept.images, later.images]), digests, kept.labels + later.labels)
+
+    def without(self, images: Iterable[Chunk]) -> "Answers":
+        chunk = Chunk.join(list(images))
+        return self.where(Answers.of(chunk, [None] * len(chunk)).places_of(self) < 0)
 
     def without_repeats(self) -> "Answers":
         return self.where(self.places_of(self) <= torch.arange(len(self)))
@@ -95,13 +103,13 @@ class Answers:
             if high > low:
                 same = theirs[rows] @ ours[low:high].T >= _SAME_IMAGE
                 places[rows] = torch.where(same, order[low:high], -1).amax(dim=1)
-        for row, digest in enumerate(others.digests.tolist()):
-            for place in self._by_digest.get(digest, ()):
-                if (
-                    place > places[row]
-                    and theirs[row] @ self.images[place : place + 1].embeddings[0] >= _SAME_BYTES
-                ):
-                    places[row] = place
+        for row, digests in enumerate(others.digests.tolist()):
+            path, of_bytes = divmod(digests, 2**32)
+            # A camera sends every frame under one name, so a path counts only where bytes are not known.
+            for key in (("bytes", of_bytes), ("stored", path)) if of_bytes else (("path", path),):
+                for place in self._by_digest.get(key, ()):
+                    if place > places[row] and theirs[row] @ self.images.embeddings[place] >= _SAME_FILE:
+                        places[row] = place
         return places
 
     @cached_property
@@ -110,12 +118,18 @@ class Answers:
         return keys, order, embeddings[order]
 
     @cached_property
-    def _by_digest(self) -> Mapping[int, list[int]]:
+    def _by_digest(self) -> Mapping[tuple[str, int], list[int]]:
         places = defaultdict(list)
-        for place, digest in reversed([*enumerate(self.digests.tolist())]):
-            if digest:
-                places[digest].append(place)
+        for place, digests in reversed([*enumerate(self.digests.tolist())]):
+            path, of_bytes = divmod(digests, 2**32)
+            for key in (("bytes", of_bytes) if of_bytes else ("stored", path), ("path", path)):
+                if key[1]:
+                    places[key].append(place)
         return places
+
+
+def _digests_of(row: Row) -> int:
+    return zlib.crc32((row.path or "").encode(errors="replace")) // 2 * 2**32 + row.version % 2**32
 
 
 def _keys(embeddings: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ import unicodedata
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from sealegs.model.backbones import DEFAULT_MODEL
 from sealegs.model.clip import Model
 from sealegs.model.devices import own_torch_modes
 from sealegs.rows import Chunk, Row, rechunk
+from sealegs.state import Description, write_state
 
 _NAMES_SHOWN = 5
 _PLAINLY, _ROWS_AT_A_TIME = 0.5, 1024
@@ -64,6 +66,22 @@ class Assembly:
     def state(self) -> dict[str, Tensor]:
         return self.learner.state() if self.learner else {}
 
+    def description(self, notes: dict[str, Any] | None = None) -> Description:
+        return Description(
+            model=self._model.name,
+            model_fingerprint=self._model.fingerprint,
+            method=self._name,
+            options=self._options.model_dump(mode="json"),
+            classes=self._classes,
+            seed=self._seed,
+            dropped_updates=self.learner.method.dropped_updates if self.learner else 0,
+            answers=self.answers.labels,
+            notes=notes or {},
+        )
+
+    def save(self, path: Path, notes: dict[str, Any] | None) -> None:
+        write_state(path, self.description(notes), self.state() | self.answers.state())
+
     @own_torch_modes()
     def restore(
         self, state: Mapping[str, Tensor], dropped_updates: int, *, of_other_classes: bool = False
@@ -82,9 +100,14 @@ class Assembly:
     def take_over(self, other: "Assembly") -> None:
         """Go on from what the same method learned, and was taught, with other classes."""
         self.restore(other.state(), 0, of_other_classes=True)
-        old, new = other.labeller.class_of_label.keys(), self.labeller.class_of_label.keys()
-        self.set_answers(other.answers.where(~self._outdated(other.answers, new - old)))
-        if gone := [label for label in other.answers.labels if label in old and label not in new]:
+        old, new = {*other.labeller.class_of_label}, self.labeller.class_of_label.keys()
+        by_case = {label.casefold(): label for label in new - old if label}
+        respelled = {
+            label: by_case[label.casefold()] for label in old - new if label and label.casefold() in by_case
+        }
+        answers = other.answers.respelled(respelled)
+        self.set_answers(answers.where(~self._outdated(answers, new - old - {*respelled.values()})))
+        if gone := [label for label in answers.labels if label in old and label not in new]:
             warnings.warn(
                 f"{count(len(gone), 'answer')} for {_listed([*dict.fromkeys(map(str, gone))])} will not "
                 "count while no class has that label",

@@ -27,7 +27,7 @@ from sealegs.model.loading import ModelChoice, check_keywords, load_model, load_
 from sealegs.result import Result
 from sealegs.rows import Chunk, Progress
 from sealegs.run import Run, check_teachable
-from sealegs.state import Description, read_state, write_state
+from sealegs.state import read_state
 
 if TYPE_CHECKING:
     from sealegs.cluster import Cluster
@@ -201,6 +201,11 @@ class Classifier:
         self._assembled.set_answers(self._assembled.answers.then(answers))
         return self
 
+    def forget(self, images: Inputs) -> Self:
+        """Take back the answers for these images."""
+        self._assembled.set_answers(self._assembled.answers.without(self._run(images, None).chunks()))
+        return self
+
     def suggest(
         self,
         images: Inputs,
@@ -260,9 +265,7 @@ class Classifier:
 
         `notes` is any JSON of your own, which is kept in the file's header.
         """
-        write_state(
-            Path(path), self._description(notes), self._assembled.state() | self._assembled.answers.state()
-        )
+        self._assembled.save(Path(path), notes)
 
     @classmethod
     @own_torch_modes()
@@ -305,7 +308,8 @@ class Classifier:
         options: Mapping[str, Any],
     ) -> None:
         """Refuse settings that differ from those loaded from `path`. None stands for no setting."""
-        self._description().check_settings(path, classes, seed, self.options.parse(self.method_name, options))
+        asked = self.options.parse(self.method_name, options)
+        self._assembled.description().check_settings(path, classes, seed, asked)
 
     @property
     def _assembled(self) -> Assembly:
@@ -323,20 +327,6 @@ class Classifier:
         assembly = Assembly(self.classes, self.method_name, self._method_type, options, model, self.seed)
         self.options = options
         return assembly
-
-    def _description(self, notes: dict[str, Any] | None = None) -> Description:
-        # The model comes first, since loading it settles the options.
-        return Description(
-            model=self.model.name,
-            model_fingerprint=self.model.fingerprint,
-            method=self.method_name,
-            options=self.options.model_dump(mode="json"),
-            classes=self.classes,
-            seed=self.seed,
-            dropped_updates=self.dropped_updates,
-            answers=self._assembled.answers.labels,
-            notes=notes or {},
-        )
 
     def _like(self, classes: Iterable[str | ClassSpec]) -> Self:
         return type(self)(classes, self._method_choice, self.model, seed=self.seed, **dict(self.options))

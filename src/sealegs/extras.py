@@ -7,7 +7,7 @@ from typing import Any
 from sealegs.errors import SealegsError, brief
 
 _PACKAGES = {
-    "serve": ("fastapi", "filelock", "prometheus_client", "python_multipart", "uvicorn"),
+    "serve": ("fastapi", "prometheus_client", "python_multipart"),
     "ray": ("ray", "pandas"),
 }
 

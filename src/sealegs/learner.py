@@ -46,8 +46,11 @@ class Labeller:
         return classes_by_label(self.classes)
 
     @own_torch_modes()
-    def label(self, chunk: Chunk, queued: Batch | None = None) -> Result:
-        """If the rows are a stream's, `queued` holds the earlier frames of their batch."""
+    def label(self, chunk: Chunk, queued: Batch | None = None, notes: dict[str, Any] | None = None) -> Result:
+        """If the rows are a stream's, `queued` holds the earlier frames of their batch.
+
+        If they will be labelled again after more answers, the same `notes` each time make that quicker.
+        """
         probabilities = np.zeros((len(chunk), len(self.classes)), np.float32)
         zero_shot, method = np.full(len(chunk), -1, np.int64), self.method
         strangers: frozenset[int] = frozenset()
@@ -56,7 +59,10 @@ class Labeller:
             # Joining copies the tensors. Any made in a caller's inference mode could not enter a graph.
             batch = Batch.join([chunk.batch]).to(method.model.device)
             earlier = None if queued is None else Batch.join([queued]).to(method.model.device)
-            given, set_aside = method.judge(batch, earlier)
+            if notes is not None and isinstance(method, TeachableMethod):
+                given, set_aside = method.judge_again(batch, notes)
+            else:
+                given, set_aside = method.judge(batch, earlier)
             taught = self._taught(chunk)
             strangers = frozenset(compress(readable, set_aside.tolist())).difference(taught)
             probabilities[readable] = self._by_class(self._checked(given, len(batch)))

@@ -1,7 +1,9 @@
 """One call's way from a source, through the encoder, to a classifier's method."""
 
+import errno
 import itertools
 import math
+import os
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -10,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sealegs.answers import Answers, check_answer_count
-from sealegs.errors import SealegsError, check_count, count
+from sealegs.errors import SealegsError, check_count, count, quoted
 from sealegs.inputs.encoder import encode
 from sealegs.inputs.selection import Selection
 from sealegs.inputs.source import Source
@@ -96,6 +98,11 @@ class Run:
             files.add(chunk.rows)
             check_lengths(files.total, so_far=True)
         check_lengths(files.total)
+        for row in (row for chunk in chunks for row in chunk.rows if row.error):
+            if not files.read or row.error == os.strerror(errno.ENOENT):
+                raise SealegsError(
+                    f"cannot teach with {quoted(row.path) if row.path else 'an image'}: {row.error}"
+                )
         _warn_of_failures(files, "answered images could not be read, and teach nothing")
         # Of two copies of one image, the one that was answered later must come later.
         order = self.source.order_given if isinstance(self.source, Selection) else range(len(labels))

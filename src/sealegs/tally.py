@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from sealegs.errors import SealegsError, count
+from sealegs.errors import SealegsError, count, quoted
 from sealegs.inputs.classes import ClassSpec
 from sealegs.inputs.source import Inputs, Item, Source, as_source
 from sealegs.result import Result, warning_for
@@ -182,8 +182,18 @@ class Tally:
             yield f"  {others:>{width},}  in the other {len(rest):,} of {len(counts):,} classes"
 
     def strangers_line(self) -> str:
-        line = f"Set aside {count(self.strangers, 'image')} that no class fits; set_aside=false labels them."
-        return line if self.strangers else ""
+        if not self.strangers:
+            return ""
+        line, adapted = f"Set aside {count(self.strangers, 'image')} that no class fits", self.adapted
+        if not (adapted[self.taught] == self.background).any():
+            return f"{line}; set_aside=false labels them."
+        # An answer of none may be older than a class that fits it.
+        named, aside = self.counts(self.zero_shot), self.counts(self.zero_shot[adapted == self.background])
+        code = int((aside[: self.background] / (named[: self.background] + 2)).argmax())
+        return (
+            f"{line}, or that are like your answers of none. {aside[code]:,} of the {named[code]:,} that "
+            f"look most like {quoted(self.names[code])} have no label; if they show it, change those answers."
+        )
 
     def taught_line(self) -> str:
         return f"Kept your answers on {count(len(self._taught_rows), 'image')}." if self._taught_rows else ""

@@ -59,12 +59,13 @@ def _commands() -> Callable[..., Any]:
     """Each command imports torch only once it runs, so that `--help` is quick."""
     import typer
 
-    from sealegs.cli import bench, cache, check, classify, demo, embed, flags, methods, serve
+    from sealegs.cli import bench, cache, check, classify, demo, embed, flags, methods, review, serve
 
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown")
     app.callback()(flags.before_any_command)
     for command in (
         classify.classify,
+        review.review,
         embed.embed,
         serve.serve,
         cache.cache,

@@ -3,7 +3,7 @@
 import shlex
 import sys
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from copy import copy
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -14,7 +14,7 @@ from sealegs.cli.terminal import say, say_files, say_headline, show_loading, sho
 from sealegs.errors import SealegsError, count, quoted
 
 if TYPE_CHECKING:
-    from sealegs import Classifier, Result, Source, Threshold
+    from sealegs import Classifier, Source
 
 
 def _teaching(value: str, meaning: str, **more: Any) -> Any:
@@ -98,6 +98,7 @@ def classify(
         TableWriter,
         Tally,
         draw_audit,
+        find_threshold,
         open_source,
         read_answers,
         write_class_folders,
@@ -106,9 +107,11 @@ def classify(
     )
     from sealegs.outputs import destinations
     from sealegs.outputs.questions import unused_name
+    from sealegs.outputs.waiting import WaitingResults
     from sealegs.run import check_teachable
     from sealegs.scoring.audit import check_accuracy
     from sealegs.scoring.score import NothingToScoreError, score
+    from sealegs.scoring.truth import rows_left_blank
 
     if min_accuracy is not None:
         check_accuracy(min_accuracy)
@@ -149,7 +152,9 @@ def classify(
             pieces = call(source, progress=progress, cluster=cluster)
         pieces, threshold = (piece.withhold_below(min_confidence) for piece in pieces), None
         if min_accuracy is not None:
-            threshold, pieces = _accurate_enough(pieces, source, true_labels, min_accuracy, top_k)
+            waiting = WaitingResults(pieces, top_k)
+            threshold = find_threshold(Tally(waiting), source, true_labels, min_accuracy)
+            pieces = (piece.withhold_below(threshold.confidence) for piece in waiting)
         try:
             with TableWriter(output or stdout, top_k=top_k) as table:
                 for piece in pieces:
@@ -171,8 +176,10 @@ def classify(
         if folders:
             write_class_folders(tally, source, folders, link=bool(link_into), progress=progress)
         if ask and ask_into:
+            passed = rows_left_blank(labels, source)
             # The copy keeps the cluster's account of the whole source for the summary.
-            rows = classifier.suggest(source, ask, progress=progress, cluster=copy(cluster))
+            rows = classifier.suggest(source, ask + len(passed), progress=progress, cluster=copy(cluster))
+            rows = [row for row in rows if row not in passed][:ask]
             write_questions(tally, source, rows, ask_into)
             scored.append(_what_next(rows, ask_into, "most worth an answer", "--labels", labels))
         if audit and audit_into:
@@ -203,20 +210,6 @@ def _read_truths(paths: Iterable[Path], source: "Source", classifier: "Classifie
             [item] = source.items_at(differing[:1])
             raise SealegsError(f"{path} gives {quoted(item.id)} another true label than an earlier --truth")
     return merged
-
-
-def _accurate_enough(
-    pieces: Iterable["Result"], source: "Source", truth: Mapping[int, str | None], accuracy: float, top_k: int
-) -> tuple["Threshold", Iterator["Result"]]:
-    from sealegs import Tally, find_threshold
-    from sealegs.outputs.waiting import WaitingResults
-
-    tally, waiting = Tally(), WaitingResults(top_k)
-    for piece in pieces:
-        tally.add(piece)
-        waiting.add(piece)
-    threshold = find_threshold(tally, source, truth, accuracy)
-    return threshold, (piece.withhold_below(threshold.confidence) for piece in waiting)
 
 
 def _what_next(rows: Sequence[int], path: Path, kind: str, option: str, earlier: Sequence[Path]) -> str:

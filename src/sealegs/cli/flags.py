@@ -84,6 +84,10 @@ Cache = Annotated[
     ),
 ]
 NoCache = Annotated[bool, flag("", "Encode every image, and keep nothing.", "--no-cache")]
+Host = Annotated[str, flag("ADDRESS", "Any but loopback needs a token.")]
+Port = Annotated[int, flag("N", "0 takes any free one.", min=0, max=65535)]
+Token = Annotated[str | None, flag("TEXT", "What clients must send as a bearer.", envvar="SEALEGS_TOKEN")]
+NoBrowser = Annotated[bool, flag("", "Only print the page's address.", "--no-browser")]
 _PANEL = "More than one machine"
 Ray = Annotated[bool, flag("", "Share the work out with Ray Data.", "--ray", rich_help_panel=_PANEL)]
 RayAddress = Annotated[

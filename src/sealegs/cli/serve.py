@@ -21,11 +21,9 @@ def serve(
     classes_file: flags.ClassesFile = None,
     background: flags.Background = None,
     min_confidence: flags.MinConfidence = 0,
-    host: Annotated[str, flag("ADDRESS", "Any but loopback needs a token.")] = "127.0.0.1",
-    port: Annotated[int, flag("N", "0 takes any free one.", min=0, max=65535)] = 8000,
-    token: Annotated[
-        str | None, flag("TEXT", "What clients must send as a bearer.", envvar="SEALEGS_TOKEN")
-    ] = None,
+    host: flags.Host = "127.0.0.1",
+    port: flags.Port = 8000,
+    token: flags.Token = None,
     state_dir: Annotated[Path, flag("FOLDER", "Where the streams are saved.")] = Path("sealegs-state"),
     save_every: Annotated[float, flag("SECONDS", "The time between snapshots.")] = 30,
     load_state: Annotated[

@@ -10,17 +10,19 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import IO, Any, Self
 
 from sealegs.errors import DamagedArchiveError, brief
 from sealegs.inputs.decoding import read_image_file
 from sealegs.inputs.loose_files import PHOTO_EXTENSIONS, clutter_kind, extension
+from sealegs.inputs.random_access import RandomAccess
 from sealegs.inputs.source import Item, Source, file_stamp, printable_path
 
 _DAMAGE = (OSError, EOFError, ValueError, tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 _MOST_BLOCKS_AT_AN_END = 21
+_ZIPS_KEPT_OPEN = 32
 _ENCRYPTED_FLAG, _UTF8_FLAG = 0x1, 0x800
 
 
@@ -61,7 +63,10 @@ class Zip(Archive):
         super().__init__(path)
         self.size = sum(1 for _ in self._items())
 
-    def _items(self) -> Iterator[Item]:
+    def random_access(self) -> RandomAccess:
+        return RandomAccess.of([item.read for item in self._items(partial(_from_zip, self.path))])
+
+    def _items(self, opener: Callable[[zipfile.ZipInfo], IO[bytes]] | None = None) -> Iterator[Item]:
         stamp, skipped = file_stamp(self.path), Counter[str]()
         try:
             archive = zipfile.ZipFile(self.path)
@@ -82,9 +87,18 @@ class Zip(Archive):
                     yield Item.failed(name, "the file is encrypted")
                 else:
                     yield _member(
-                        name, info.file_size, partial(archive.open, info), stamp, info.header_offset
+                        name, info.file_size, partial(opener or archive.open, info), stamp, info.header_offset
                     )
         self.skipped = skipped
+
+
+def _from_zip(path: Path, info: zipfile.ZipInfo) -> IO[bytes]:
+    return _open_zip(path, path.stat().st_mtime_ns).open(info)
+
+
+@lru_cache(_ZIPS_KEPT_OPEN)
+def _open_zip(path: Path, _modified: int) -> zipfile.ZipFile:
+    return zipfile.ZipFile(path)
 
 
 @cache
@@ -139,7 +153,14 @@ class Tar(Archive):
         super().__init__(path)
         self._open().close()
 
-    def _items(self) -> Iterator[Item]:
+    def random_access(self) -> RandomAccess:
+        with self._open() as archive:
+            is_plain = isinstance(archive.fileobj, io.BufferedReader)
+        if not is_plain:
+            return super().random_access()
+        return RandomAccess.of([item.read for item in self._items(reopening=True)])
+
+    def _items(self, *, reopening: bool = False) -> Iterator[Item]:
         stamp, skipped = file_stamp(self.path), Counter[str]()
         with self._open() as archive:
             try:
@@ -154,7 +175,10 @@ class Tar(Archive):
                     if kind := clutter_kind(name, member.head):
                         skipped[kind] += 1
                     elif info.isfile():
-                        yield _member(name, info.size, member.open, stamp, info.offset)
+                        again = partial(_from_tar, self.path, info.offset_data, info.size)
+                        yield _member(
+                            name, info.size, again if reopening else member.open, stamp, info.offset
+                        )
                     else:
                         yield Item.failed(name, "a link or a device in the archive, not a file")
             except _DAMAGE as error:
@@ -169,6 +193,12 @@ class Tar(Archive):
         except _DAMAGE as error:
             cause = brief(error) if isinstance(error, OSError) else "it is not one, or its start is damaged"
             raise DamagedArchiveError(f"cannot read {self.path} as a tar file: {cause}") from error
+
+
+def _from_tar(path: Path, offset: int, size: int) -> IO[bytes]:
+    with path.open("rb") as file:
+        file.seek(offset)
+        return io.BytesIO(file.read(size))
 
 
 class _TarMember:

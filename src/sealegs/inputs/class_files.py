@@ -111,7 +111,7 @@ def _from_records(headings: Sequence[str], records: Sequence[tuple[str, Sequence
             specs.append(ClassSpec(cells[named[0]] or "", wordings, background))
         except SealegsError as error:
             raise SealegsError(f"{place}: {error}") from error
-    return _merged(specs) if worded else specs
+    return merged(specs) if worded else specs
 
 
 def _wordings(cell: Any) -> list[str]:
@@ -129,7 +129,7 @@ def _is_yes(cell: Any) -> bool:
     return word in _YES
 
 
-def _merged(specs: Iterable[ClassSpec]) -> list[ClassSpec]:
+def merged(specs: Iterable[ClassSpec]) -> list[ClassSpec]:
     """A label may have a row for each of its wordings."""
     groups: dict[str, list[ClassSpec]] = {}
     for spec in specs:

@@ -12,6 +12,7 @@ from typing import IO
 
 from sealegs.errors import SealegsError, brief
 from sealegs.inputs.decoding import HEAD_BYTES, UNREADABLE_EXTENSIONS, extension_for
+from sealegs.inputs.random_access import RandomAccess
 from sealegs.inputs.source import Item, Source, printable_path
 from sealegs.rows import describe_skipped
 
@@ -85,6 +86,9 @@ class Files(Source):
 
     def item(self, id: str) -> Item:
         return Item.of_file(id, self.root / self._file_of[id]) if id in self._file_of else super().item(id)
+
+    def random_access(self) -> RandomAccess:
+        return RandomAccess(len(self.files), lambda row: next(self.items_at([row])).read())
 
     @cached_property
     def _file_of(self) -> dict[str, str]:

@@ -28,6 +28,7 @@ from sealegs.inputs.loose_files import (
     read_paths,
 )
 from sealegs.inputs.parquet import ParquetImages, image_columns, schema_of
+from sealegs.inputs.random_access import RandomAccess, end_to_end
 from sealegs.inputs.source import Item, Source, printable_path, regular_size
 from sealegs.model.clip import Model
 from sealegs.rows import Chunk
@@ -93,6 +94,9 @@ class _Joined(Source):
 
     def stored_chunks(self, model: Model, features: Mapping[str, Feature]) -> Iterator[Chunk]:
         return chain.from_iterable(source.stored_chunks(model, features) for _, source in self._parts)
+
+    def random_access(self) -> RandomAccess:
+        return end_to_end(source.random_access() for _, source in self._parts)
 
     def parts(self) -> Sequence[Source]:
         if self.has_files:

@@ -68,6 +68,8 @@ class Sheet:
     headings: list[str]
     rows: list[tuple[int, list[str]]]
     """Each has its line's number, and a cell for each heading."""
+    delimiter: str
+    header_line: int
 
 
 def read_sheet(text: str, is_header: Callable[[list[str]], bool]) -> Sheet | None:
@@ -75,7 +77,7 @@ def read_sheet(text: str, is_header: Callable[[list[str]], bool]) -> Sheet | Non
     for delimiter in sorted(_DELIMITERS, key=lambda each: -text.count(each)):
         rows, widest = filled_rows(text, delimiter), 0
         try:
-            for _, cells in islice(rows, _MOST_TITLE_ROWS):
+            for header_line, cells in islice(rows, _MOST_TITLE_ROWS):  # noqa: B007
                 # A row above that is as wide as this one is no title, so this one may be data.
                 if (width := sum(map(bool, cells))) > widest and is_header([*map(heading, cells)]):
                     break
@@ -85,7 +87,8 @@ def read_sheet(text: str, is_header: Callable[[list[str]], bool]) -> Sheet | Non
         except SealegsError:
             continue
         headings = [*map(heading, cells)]
-        return Sheet(headings, [(line, _fitted(line, row, len(headings))) for line, row in rows])
+        filled = [(line, _fitted(line, row, len(headings))) for line, row in rows]
+        return Sheet(headings, filled, delimiter, header_line)
     return None
 
 

@@ -10,6 +10,7 @@ import time
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from numbers import Integral
@@ -24,6 +25,7 @@ from sealegs.batch import Feature
 from sealegs.cache import CacheChoice
 from sealegs.errors import SealegsError, UnreadableImageError, brief, count, quoted
 from sealegs.inputs.decoding import Content, read_image_file
+from sealegs.inputs.random_access import Copies, RandomAccess
 from sealegs.model.backbones import RecordedModel
 from sealegs.model.clip import Model
 from sealegs.rows import Chunk
@@ -185,6 +187,18 @@ class Source(ABC):
         """Yield the items of some rows, whose numbers rise. A subclass may know a quicker way."""
         wanted = set(rows)
         return (item for row, item in enumerate(self.items()) if row in wanted)
+
+    def random_access(self) -> RandomAccess:
+        """Make ready to read any row. By default, an image with no file of its own is copied to the disk."""
+        copies, readers = None, list[Callable[[], Content]]()
+        for item in map(Item.detached, self.items()):
+            read = item.read
+            with suppress(SealegsError):
+                if not item.file and isinstance(content := item.load(), bytes):
+                    copies = copies or Copies()
+                    read = partial(copies.read, copies.add(content))
+            readers.append(read)
+        return RandomAccess.of(readers)
 
     def stored_chunks(self, model: Model, features: Mapping[str, Feature]) -> Iterator[Chunk]:
         raise SealegsError(f"{self.name} holds no embeddings")

@@ -41,6 +41,10 @@ class Spellings:
             raise SealegsError(f"{quoted(text)} is not one of the classes{hint}; {HOW_TO_SAY_NONE}")
         return self._loose[_loosely(text)]
 
+    def text_for(self, label: str | None) -> str:
+        """Spell a label for a file. A class may itself be called "none"."""
+        return label or next(text for text in _NONE_OF_THESE if self.label_for(text) is None)
+
     def labels_for(self, texts: Iterable[object]) -> list[str | None]:
         if isinstance(texts, str | bytes | Set | Mapping) or not isinstance(texts, Iterable):
             raise SealegsError(f"labels must be a list with one for each image, not {type(texts).__name__}")

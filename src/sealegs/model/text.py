@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 Tokens: TypeAlias = tuple[int, ...]
 
 _PADDED_BATCH = {"cpu": 8, "cuda": 128}
+_LEAST_PROMPTS_TO_SPARE = 200
 # The vocabularies of English alone have 30,000 to 50,000 tokens, and those of many languages 250,000.
 _LEAST_VOCABULARY_OF_MANY_LANGUAGES = 100_000
 
@@ -44,7 +45,7 @@ class TextEncoder:
         self.context_length = summary.context_length
         self.knows_only_english = summary.vocabulary_size < _LEAST_VOCABULARY_OF_MANY_LANGUAGES
         self._cache_key = (summary.cache_key, summary.text_probe, weights.origin)
-        self._latest: dict[str, tuple[object, Tensor]] = {}
+        self._latest: dict[str, tuple[tuple[object, list[list[str]]], Tensor]] = {}
 
     def word_tokens(self, text: str) -> Tokens:
         """The tokens of `text` alone, with no start or end token."""
@@ -74,18 +75,33 @@ class TextEncoder:
         """Add up the embeddings of lists of equal length. Each list is encoded with its own shared prefix."""
 
         def compute() -> Tensor:
-            # A name that is too long is refused before any time is spent.
-            total, done = len([self.tokenize(text) for texts in lists for text in texts]), 0
-
-            def reported(texts: Sequence[str]) -> Iterator[Tensor]:
-                nonlocal done
-                for part in self._in_parts(texts):
-                    progress.report("Encoding the class names", done := done + len(part), total)
-                    yield part
-
-            return reduce(torch.add, (torch.cat(list(reported(texts))) for texts in lists))
+            columns, known = [*zip(*lists, strict=True)], self._sums_of_the_latest_list()
+            # Rounding depends on what is encoded together, so sums are used again only to spare a long wait.
+            if sum(map(len, known.keys() & columns)) < _LEAST_PROMPTS_TO_SPARE:
+                return self._sums(lists)
+            if new := [column for column in columns if column not in known]:
+                known.update(zip(new, self._sums([*zip(*new, strict=True)]), strict=True))
+            return torch.stack([known[column].to(self._device) for column in columns])
 
         return self._kept("text", lists, cache, compute).to(self._device)
+
+    def _sums(self, lists: Sequence[Sequence[str]]) -> Tensor:
+        # A name that is too long is refused before any time is spent.
+        total, done = len([self.tokenize(text) for texts in lists for text in texts]), 0
+
+        def reported(texts: Sequence[str]) -> Iterator[Tensor]:
+            nonlocal done
+            for part in self._in_parts(texts):
+                progress.report("Encoding the class names", done := done + len(part), total)
+                yield part
+
+        return reduce(torch.add, (torch.cat(list(reported(texts))) for texts in lists))
+
+    def _sums_of_the_latest_list(self) -> dict[tuple[str, ...], Tensor]:
+        if (latest := self._latest.get("text")) is None:
+            return {}
+        (_, lists), sums = latest
+        return dict(zip(zip(*lists, strict=True), sums, strict=True))
 
     def token_vectors(self, tokens: Tokens) -> Tensor:
         if not isinstance(table := getattr(self._tower, "token_embedding", None), torch.nn.Embedding):

@@ -33,7 +33,7 @@ def prepare(
     if class_folders:
         check_class_folders(class_folders, source, link=link)
     if state:
-        _check_state(state)
+        check_state(state)
     for path in questions:
         check_questions(path)
     _check_apart(outputs := [path for path in (table, report, class_folders, state, *questions) if path])
@@ -81,14 +81,14 @@ def _check_parquet(path: Path, *, may_hold_embeddings: bool) -> None:
         )
 
 
-def _check_state(path: Path) -> None:
+def check_state(path: Path) -> None:
     """A slip of the hand must not put a state over a photo or a model's weights."""
     check_writable(path)
     if path.exists() and path.stat().st_size:
         try:
             read_state(path)
         except SealegsError as error:
-            raise SealegsError(f"--save-state replaces only a state file: {error}") from error
+            raise SealegsError(f"saving a state replaces only a state file: {error}") from error
 
 
 def check_class_folders(path: Path, source: Source, *, link: bool) -> None:

@@ -51,7 +51,12 @@ def write_questions(
         writer.writerow(["path", "label", "guess"][:width])
         for row in rows:
             guess = None if codes[row] == FAILED else tally.names[codes[row]]
-            writer.writerow([as_text(paths[row], "./"), "", as_text(guess)][:width])
+            writer.writerow([path_cell(paths[row] or ""), "", as_text(guess)][:width])
+
+
+def path_cell(path: str) -> str:
+    """A cell loses the spaces at its ends when it is read, and a path may need them."""
+    return as_text(f"./{path}/" if path != path.strip() else path, "./")
 
 
 def _is_ascii(paths: dict[int, str | None], tally: Tally) -> bool:

@@ -1,7 +1,6 @@
 """One HTML page about a run. It has no script and loads nothing, and its size does not grow with the run."""
 
 import base64
-import io
 import os
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -14,12 +13,12 @@ from numpy.typing import NDArray
 
 from sealegs.atomic import write_atomically
 from sealegs.errors import SealegsError
-from sealegs.inputs.decoding import decode
 from sealegs.inputs.source import Inputs, Item, Source
 from sealegs.outputs.destinations import check_file
+from sealegs.outputs.thumbnails import thumbnail
 from sealegs.result import Result
 from sealegs.rows import Progress, skipped_line
-from sealegs.scoring.score import score
+from sealegs.scoring.score import Score, score
 from sealegs.scoring.truth import Truth
 from sealegs.tally import FAILED, Tally
 
@@ -27,6 +26,7 @@ _MOST_CLASSES = 1000
 _MOST_CLASS_THUMBNAILS = 2 * _MOST_CLASSES
 _AT_EACH_END = 4
 _MOST_CHANGES, _OF_A_CHANGE = 20, 8
+_MOST_MISTAKES = 400
 _CLASSES_IN_THE_MATRIX = 30
 _BINS = 20
 _THUMBNAIL_SIDE = 112
@@ -89,9 +89,9 @@ def write_report(
     scored = None if truth is None else score(tally, source, truth)
     classes, changes, confidences = [*_classes(tally)], [*_changes(tally)], tally.confidences
     rows = {row for each in classes for row in (*each.surest, *each.least_sure)}
-    thumbnails = _thumbnails(
-        source, rows | {row for change in changes for row in change.rows}, tally, progress
-    )
+    mistakes = [*_mistakes(scored, tally)] if scored else []
+    rows |= {row for change in (*changes, *mistakes) for row in change.rows}
+    thumbnails = _thumbnails(source, rows, tally, progress)
     of_readable = confidences[tally.adapted != FAILED]
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters.update(number="{:,}".format, shortened=_shortened)
@@ -106,6 +106,7 @@ def write_report(
         is_taught=tally.taught,
         taught=int(tally.taught.sum()),
         changes=changes,
+        mistakes=mistakes,
         changed=len(tally.changed_rows()),
         confidences=confidences,
         histogram=np.histogram(of_readable.clip(0, 1), _BINS, (0, 1))[0].tolist(),
@@ -138,14 +139,10 @@ def _shortened(path: str) -> str:
 def _address(item: Item, version: int) -> str | None:
     try:
         item.check_unchanged(version, content := item.load())
-        image = decode(content, _THUMBNAIL_SIDE)
+        picture = thumbnail(content, _THUMBNAIL_SIDE, "WEBP", quality=60, method=2)
     except SealegsError:
         return None
-    image = image.copy() if image is content else image
-    image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
-    image.info.clear()  # A photo's metadata can say where it was taken.
-    image.save(file := io.BytesIO(), "WEBP", quality=60, method=2)
-    return f"data:image/webp;base64,{base64.b64encode(file.getvalue()).decode()}"
+    return f"data:image/webp;base64,{base64.b64encode(picture).decode()}"
 
 
 def _classes(tally: Tally) -> Iterator[_Class]:
@@ -173,6 +170,15 @@ def _changes(tally: Tally) -> Iterator[_Change]:
         rows = changed[pairs == kind]
         before, after = (tally.names[code] for code in divmod(kind, len(tally.names)))
         yield _Change(before, after, len(rows), _spread(rows[np.argsort(-confidences[rows])]))
+
+
+def _mistakes(scored: Score, tally: Tally) -> Iterator[_Change]:
+    """Give the rows of each pair of a given and a true label, commonest first, while there is room."""
+    room = _MOST_MISTAKES
+    for (true, given), rows in sorted(scored.mistakes.items(), key=lambda pair: -len(pair[1])):
+        if shown := rows[:room]:
+            yield _Change(tally.names[given], tally.names[true], len(rows), shown)
+        room -= len(shown)
 
 
 def _spread(rows: NDArray[np.intp]) -> list[int]:

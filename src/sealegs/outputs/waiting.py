@@ -3,7 +3,7 @@
 import json
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -15,12 +15,13 @@ from sealegs.rows import Row
 class WaitingResults:
     """Of each row's probabilities, only the highest are kept, which is all that a table or a tally reads."""
 
-    def __init__(self, top_k: int) -> None:
+    def __init__(self, results: Iterable[Result], top_k: int = 0) -> None:
         self._file, self._kept = tempfile.TemporaryFile(), max(top_k, 1)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        self._latest: Result | None = None
+        for result in results:
+            self._add(result)
 
-    def add(self, result: Result) -> None:
+    def _add(self, result: Result) -> None:
         remaining, rows, best = result.probabilities.copy(), np.arange(len(result)), []
         for _ in range(min(self._kept, len(result.classes))):
             best.append(columns := remaining.argmax(axis=1))
@@ -34,7 +35,6 @@ class WaitingResults:
     def __iter__(self) -> Iterator[Result]:
         self._file.seek(0)
         for rows, strangers, taught, places, highest, zero_shot in map(json.loads, self._file):
-            assert self._latest is not None
             probabilities = np.zeros((len(rows), len(self._latest.classes)), np.float32)
             np.put_along_axis(probabilities, np.array(places), highest, axis=1)
             yield replace(

@@ -5,13 +5,13 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from sealegs.errors import SealegsError, check_count, count
 from sealegs.inputs.source import Inputs
 from sealegs.result import Result
-from sealegs.scoring.checks import checks_of
+from sealegs.scoring.checks import SKEWED, checks_of
+from sealegs.scoring.metrics import chance_of_so_few
 from sealegs.scoring.truth import Truth
 from sealegs.tally import FAILED, Tally
 
@@ -33,7 +33,7 @@ def draw_audit(
         result: What a classifier returned.
         count: How many rows to draw. There are fewer if the result runs out.
         checked: Rows to pass over, such as what `read_truth` gave for an earlier audit.
-        seed: The same seed draws the same rows.
+        seed: The same seed draws the same rows, until more are taught.
 
     Raises:
         SealegsError: `count` is not a whole number of 0 or more.
@@ -43,8 +43,10 @@ def draw_audit(
     """
     check_count(count)
     tally = Tally.of(result)
-    order = np.random.default_rng([_AUDIT, seed]).permutation(len(tally))
-    usable = ((tally.adapted != FAILED) & ~tally.taught)[order] & ~np.isin(order, list(checked))
+    # Once an audit's mistakes are taught, the same order would draw just its right labels again.
+    taught = tally.taught
+    order = np.random.default_rng([_AUDIT, seed, int(taught.sum())]).permutation(len(tally))
+    usable = ((tally.adapted != FAILED) & ~taught)[order] & ~np.isin(order, list(checked))
     return [int(row) for row in order[usable][:count]]
 
 
@@ -59,6 +61,7 @@ class Threshold:
         kept: How many of those reach the confidence.
         checks: How many of those `labelled` have a true label.
         more_checks: If none is kept, about how many more rows to check. It is None if more would not help.
+        picked: If more checked images have taught than chance would give, this many count as mistakes.
 
     Example:
         >>> sure = result.withhold_below(find_threshold(result, images, "audit.csv", 0.95).confidence)
@@ -70,6 +73,7 @@ class Threshold:
     kept: int
     checks: int
     more_checks: int | None = None
+    picked: int = 0
 
     def __str__(self) -> str:
         goal, checks = f"{100 * self.accuracy:g}% right", count(self.checks, "check")
@@ -81,10 +85,12 @@ class Threshold:
             )
         if not self.labelled:
             return "There are no labels to withhold."
+        if self.picked:
+            return f"Withheld all labels. {SKEWED}"
         if self.more_checks:
             return (
-                f"Withheld all labels: with {checks}, too few to show that any are {goal}. It needs about "
-                f"{self.more_checks:,} more; --audit {self.more_checks} draws them."
+                f"Withheld all labels: with {checks}, too few to show that any are {goal}. It needs "
+                f"{self.more_checks:,} more at the least; --audit {2 * self.more_checks} is safer."
             )
         return (
             f"Withheld all labels: by {checks}, not even the surest are {goal}. "
@@ -110,7 +116,7 @@ def find_threshold(result: Result | Tally, images: Inputs, truth: Truth, accurac
     """
     check_accuracy(accuracy)
     tally = Tally.of(result)
-    rows, true, _ = checks_of(tally, images, truth)
+    rows, true, _, picked = checks_of(tally, images, truth)
     final, confidences, taught = tally.final(), tally.confidences, tally.taught
     is_labelled = (final != FAILED) & (final < tally.background) & ~taught
     if not (labelled := int(is_labelled.sum())):
@@ -123,16 +129,13 @@ def find_threshold(result: Result | Tally, images: Inputs, truth: Truth, accurac
         return len(some) - np.searchsorted(np.sort(some), levels)
 
     checked, wrong = is_labelled[rows], final[rows] != true
-    counts = _Counts(
-        reaching(surest_first),
-        reaching(confidences[rows[checked]]),
-        reaching(confidences[rows[checked & wrong]]),
-    )
+    mistakes = reaching(confidences[rows[checked & wrong]]) + picked
+    counts = _Counts(reaching(surest_first), reaching(confidences[rows[checked]]) + picked, mistakes)
     checks = int(checked.sum())
     if (level := counts.lowest_level(accuracy)) is not None:
         return Threshold(accuracy, float(levels[level]), labelled, int(counts.labels[level]), checks)
-    if (needed := counts.checks_needed(accuracy)) is None:
-        return Threshold(accuracy, math.inf, labelled, 0, checks)
+    if picked or (needed := counts.checks_needed(accuracy)) is None:
+        return Threshold(accuracy, math.inf, labelled, 0, checks, picked=picked)
     # An audit also draws rows with no label, which say nothing here.
     drawn_from = int(((final != FAILED) & ~taught).sum())
     more = min(math.ceil((needed - checks) * drawn_from / labelled), drawn_from - len(rows))
@@ -157,7 +160,8 @@ class _Counts:
 
         So the chance that any level passes wrongly is at most the sum of the risks at the starts.
         """
-        expected = self.labels * self.checks[-1] // self.labels[-1]
+        expected = np.minimum(self.labels * self.checks[-1] // self.labels[-1], self.labels)
+        checks = np.minimum(self.checks, self.labels)
         too_many = np.floor((1 - accuracy) * self.labels + 1e-9).astype(int) + 1
         risks, start = np.zeros(len(self.labels)), len(self.labels) - 1
         for mistakes, share in _STARTS.items():
@@ -165,7 +169,7 @@ class _Counts:
             start = int(could_pass.argmax()) if could_pass.any() else start
             risks[start] += _RISK * share
         lowest, risk = None, 0.0
-        for level, chance in enumerate(chance_of_so_few(self.mistakes, self.checks, too_many, self.labels)):
+        for level, chance in enumerate(chance_of_so_few(self.mistakes, checks, too_many, self.labels)):
             risk += risks[level]
             lowest, risk = (level, risk) if risk and chance <= risk else (lowest, 0)
         return lowest
@@ -183,20 +187,3 @@ class _Counts:
             ):
                 return total
         return None
-
-
-def chance_of_so_few(
-    found: int | NDArray[np.intp], drawn: NDArray[np.intp], wrong: NDArray[np.intp], total: NDArray[np.intp]
-) -> NDArray[np.float64]:
-    """Give the chance of at most `found` wrong ones in those `drawn`, if so many of `total` are `wrong`."""
-    most, n, w, size = (
-        torch.as_tensor(each).double().reshape(-1, 1) for each in (found, drawn, wrong, total)
-    )
-    k = torch.arange(int(most.max()) + 1)
-
-    def log_ways(among: torch.Tensor, chosen: torch.Tensor) -> torch.Tensor:
-        ways = (among + 1).lgamma() - (chosen + 1.0).double().lgamma() - (among - chosen + 1).lgamma()
-        return ways.masked_fill((chosen < 0) | (chosen > among), -math.inf)
-
-    chances = (log_ways(w, k) + log_ways(size - w, n - k) - log_ways(size, n)).exp()
-    return np.asarray(chances.masked_fill(k > most, 0).sum(dim=1).numpy())

@@ -12,8 +12,15 @@ from numpy.typing import NDArray
 from sealegs.errors import SealegsError
 from sealegs.inputs.source import Inputs
 from sealegs.inputs.spellings import Spellings
+from sealegs.scoring.metrics import chance_of_so_few
 from sealegs.scoring.truth import Truth, read_truth
 from sealegs.tally import FAILED, Tally
+
+SKEWED = (
+    "More of the checked images have taught than chance would give. If those were the mistakes, the rest "
+    "look too good: draw a new audit, and give only that as the true labels."
+)
+_CHANCE = 0.02
 
 
 class Checks(NamedTuple):
@@ -22,6 +29,8 @@ class Checks(NamedTuple):
     """These are the true labels, as the tally's codes."""
     taught: int
     """So many other rows have a true label, and an answer too."""
+    picked: int
+    """This is the same number if it is more than chance would give, and otherwise 0."""
 
 
 def checks_of(tally: Tally, images: Inputs, truth: Truth) -> Checks:
@@ -48,4 +57,6 @@ def checks_of(tally: Tally, images: Inputs, truth: Truth) -> Checks:
     rows, true = np.fromiter(truth, int), np.fromiter(codes, int)
     taught = tally.taught[rows]
     usable = (tally.adapted[rows] != FAILED) & ~taught
-    return Checks(rows[usable], true[usable], int(taught.sum()))
+    both, counts = int(taught.sum()), (int(tally.taught.sum()), len(rows), len(tally))
+    by_chance = 1 - chance_of_so_few(both - 1, *(np.array([each]) for each in counts))[0] if both else 1
+    return Checks(rows[usable], true[usable], both, both if by_chance < _CHANCE else 0)

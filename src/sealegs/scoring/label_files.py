@@ -42,11 +42,25 @@ class Known:
         return f"line {self.line}: " if self.line else ""
 
 
-def read_labels(path: Path, spellings: Spellings) -> tuple[list[Known], int]:
+def read_labels(path: Path, spellings: Spellings, *, as_answers: bool) -> tuple[list[Known], int]:
     """Give the labelled images, and the number of rows with no label. The caller names the file in errors."""
     if path.is_dir():
         return _from_folders(path, spellings), 0
-    sheet, path_column, label_column = read_label_sheet(path)
+    sheet, path_column, label_column = label_sheet(read_text(path, MAX_FILE_MEBIBYTES), as_answers=as_answers)
+    known = known_in(sheet, path_column, label_column, spellings)
+    return known, len(sheet.rows) - len(known)
+
+
+def questions_left_blank(path: Path) -> list[Known]:
+    """Give the images of a file of questions that the user could not answer."""
+    if path.is_dir():
+        return []
+    sheet, path_column, label_column = label_sheet(read_text(path, MAX_FILE_MEBIBYTES))
+    rows = sheet.rows if "guess" in sheet.headings else []
+    return [Known(cells[path_column], None, line) for line, cells in rows if not cells[label_column]]
+
+
+def known_in(sheet: Sheet, path_column: int, label_column: int, spellings: Spellings) -> list[Known]:
     known = []
     for line, cells in sheet.rows:
         try:
@@ -54,22 +68,28 @@ def read_labels(path: Path, spellings: Spellings) -> tuple[list[Known], int]:
                 known.append(Known(cells[path_column], spellings.label_for(cells[label_column]), line))
         except SealegsError as error:
             raise SealegsError(f"line {line}: {error}") from error
-    return known, len(sheet.rows) - len(known)
+    return known
 
 
-def read_label_sheet(path: Path) -> tuple[Sheet, int, int]:
+def label_sheet(text: str, *, as_answers: bool = True) -> tuple[Sheet, int, int]:
     """Give the table, with the places of its columns of paths and of labels."""
 
     def columns(headings: list[str]) -> list[int]:
         kinds = (_PATH_HEADINGS, _LABEL_HEADINGS)
         return [c for names in kinds for c in [headings.index(n) for n in names if n in headings][:1]]
 
-    sheet = read_sheet(read_text(path, MAX_FILE_MEBIBYTES), lambda headings: len(columns(headings)) == 2)
+    sheet = read_sheet(text, lambda headings: len(columns(headings)) == 2)
     if sheet is None:
         raise SealegsError("it must be class folders, or a CSV file whose header has `path` and `label`")
     path_column, label_column = columns(sheet.headings)
     added = [name for name in sheet.headings if name and not _TABLES_OWN_HEADINGS.fullmatch(name)]
-    if sheet.headings[label_column] == "label" and "zeroshotlabel" in sheet.headings and added:
+    is_own_table = sheet.headings[label_column] == "label" and "zeroshotlabel" in sheet.headings
+    if is_own_table and as_answers and not added:
+        raise SealegsError(
+            "it is a table of sealegs's own labels, and every guess in it would become an answer; "
+            "put your answers in a new column `truth`"
+        )
+    if is_own_table and added:
         raise SealegsError(f"the true labels could be under label or {added[0]}; call their column `truth`")
     return sheet, path_column, label_column
 

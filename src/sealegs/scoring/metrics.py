@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 Hits: TypeAlias = NDArray[np.bool_]
@@ -50,3 +51,20 @@ def calibration_error(hits: Hits, confidences: NDArray[np.floating[Any]]) -> flo
     """The gap between confidence and accuracy, over 15 bins of equal width, weighted by their counts."""
     bins = np.clip(np.ceil(confidences * _BINS).astype(int) - 1, 0, _BINS - 1)
     return 100 * float(np.abs(np.bincount(bins, hits - confidences)).sum() / len(hits))
+
+
+def chance_of_so_few(
+    found: int | NDArray[np.intp], drawn: NDArray[np.intp], wrong: NDArray[np.intp], total: NDArray[np.intp]
+) -> NDArray[np.float64]:
+    """Give the chance of at most `found` wrong ones in those `drawn`, if so many of `total` are `wrong`."""
+    most, n, w, size = (
+        torch.as_tensor(each).double().reshape(-1, 1) for each in (found, drawn, wrong, total)
+    )
+    k = torch.arange(int(most.max()) + 1)
+
+    def log_ways(among: torch.Tensor, chosen: torch.Tensor) -> torch.Tensor:
+        ways = (among + 1).lgamma() - (chosen + 1.0).double().lgamma() - (among - chosen + 1).lgamma()
+        return ways.masked_fill((chosen < 0) | (chosen > among), -math.inf)
+
+    chances = (log_ways(w, k) + log_ways(size - w, n - k) - log_ways(size, n)).exp()
+    return np.asarray(chances.masked_fill(k > most, 0).sum(dim=1).numpy())

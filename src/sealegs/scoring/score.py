@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sealegs.errors import SealegsError, count, quoted
 from sealegs.inputs.source import Inputs
 from sealegs.result import Result
-from sealegs.scoring.checks import checks_of
+from sealegs.scoring.checks import SKEWED, checks_of
 from sealegs.scoring.metrics import Hits, accuracy, accuracy_interval, gain_interval
 from sealegs.scoring.truth import Truth
 from sealegs.tally import Tally
@@ -72,9 +72,12 @@ class Score:
     gain: Estimate
     kept: tuple[int, float] | None
     taught: int
+    is_skewed: bool
     names: Sequence[str]
     confusion: Mapping[tuple[int, int], int]
     """This counts each pair of a true and a given label, as places in `names`."""
+    mistakes: Mapping[tuple[int, int], list[int]]
+    """This has the rows of each such pair that differs."""
     gain_in_classes: Estimate | None = None
     """If strangers were set aside, which zero-shot cannot do, this is the gain on the other images."""
 
@@ -151,7 +154,8 @@ class Score:
         return f"Of the {count(self.kept[0], 'label')} that are sure enough, {self.kept[1]:.1f}% are right."
 
     def taught_line(self) -> str:
-        return f"Left out {count(self.taught, 'image')} that taught." if self.taught else ""
+        line = f"Left out {count(self.taught, 'image')} that taught." if self.taught else ""
+        return f"{line} {SKEWED}" if self.is_skewed else line
 
     def matrix(self, most: int) -> tuple[list[str], list[list[int]], str]:
         """Give names, rows of counts and a caption. Of many classes, the most confused are kept."""
@@ -211,7 +215,7 @@ def score(result: Result | Tally, images: Inputs, truth: Truth) -> Score:
         >>> print(score(result, Folder("photos"), "checked.csv"))
     """
     tally = Tally.of(result)
-    (rows, true, taught), adapted = checks_of(tally, images, truth), tally.adapted
+    (rows, true, taught, picked), adapted = checks_of(tally, images, truth), tally.adapted
     if not len(rows):
         raise NothingToScoreError(
             "every image with a true label has taught, and so is not scored; check others, as --audit draws"
@@ -221,6 +225,9 @@ def score(result: Result | Tally, images: Inputs, truth: Truth) -> Score:
     hits, baseline = adapted[rows] == true, tally.zero_shot[rows] == true
     sure = hits[tally.final()[rows] < tally.background]
     shown = true != tally.background
+    mistakes: dict[tuple[int, int], list[int]] = {}
+    for row, code in zip(rows[~hits].tolist(), true[~hits].tolist(), strict=True):
+        mistakes.setdefault((code, int(adapted[row])), []).append(row)
     return Score(
         method=tally.method,
         images=len(rows),
@@ -232,7 +239,9 @@ def score(result: Result | Tally, images: Inputs, truth: Truth) -> Score:
         else None,
         kept=(len(sure), accuracy(sure)) if tally.min_confidence and len(sure) else None,
         taught=taught,
+        is_skewed=bool(picked),
         names=tally.names,
+        mistakes=mistakes,
         confusion=Counter(zip(true.tolist(), adapted[rows].tolist(), strict=True)),
     )
 

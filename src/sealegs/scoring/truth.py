@@ -14,7 +14,7 @@ from sealegs.inputs.loose_files import Files
 from sealegs.inputs.selection import Selection
 from sealegs.inputs.source import Inputs, Item, Source, as_source, digest
 from sealegs.inputs.spellings import HOW_TO_SAY_NONE, Spellings, nearest_spelling
-from sealegs.scoring.label_files import Known, read_labels
+from sealegs.scoring.label_files import Known, questions_left_blank, read_labels
 from sealegs.scoring.matching import rows_by_content, rows_by_path
 
 Truth: TypeAlias = str | os.PathLike[str] | Mapping[int, str | None] | Sequence[str | None]
@@ -41,7 +41,7 @@ def read_truth(
     """
     path, source = Path(path), as_source(images)
     try:
-        known = _labelled(path, classes, "will not be scored")
+        known = _labelled(path, classes, as_answers=False)
         rows = (rows_by_content if path.is_dir() and source.has_images else rows_by_path)(known, source)
         if not rows:
             example = quoted(known[0].path)
@@ -76,7 +76,7 @@ def read_answers(
     """
     path, source = Path(path), as_source(images)
     try:
-        known = _labelled(path, classes, "will not be taught")
+        known = _labelled(path, classes, as_answers=True)
         check_answer_count(len({each.path for each in known}))
         if path.is_dir() and source.has_images:
             _without_conflict(known, _digests(known))
@@ -95,6 +95,11 @@ def read_answers(
     return (answered := Selection(source, answers)), [answers[row] for row in answered.rows]
 
 
+def rows_left_blank(paths: Iterable[Path], source: Source) -> set[int]:
+    known = [each for path in paths for each in questions_left_blank(path)]
+    return {*rows_by_path(known, source).values()} if known else set()
+
+
 def rows_in(source: Source, known: Sequence[Known]) -> dict[int, int]:
     """Map every place in `known` to a row, or else refuse the first path that is not in the source."""
     if source.is_live:
@@ -107,13 +112,15 @@ def rows_in(source: Source, known: Sequence[Known]) -> dict[int, int]:
     return rows
 
 
-def _labelled(path: Path, classes: Iterable[str | ClassSpec], fate_of_blanks: str) -> list[Known]:
-    known, blank = read_labels(path, Spellings(as_classes(classes)))
+def _labelled(path: Path, classes: Iterable[str | ClassSpec], *, as_answers: bool) -> list[Known]:
+    known, blank = read_labels(path, Spellings(as_classes(classes)), as_answers=as_answers)
     if not known:
         raise SealegsError("no row has a label")
     if blank:
+        fate = "taught" if as_answers else "scored"
         warnings.warn(
-            f"{count(blank, 'row')} of {path} with no label {fate_of_blanks}; {HOW_TO_SAY_NONE}", stacklevel=3
+            f"{count(blank, 'row')} of {path} with no label will not be {fate}; {HOW_TO_SAY_NONE}",
+            stacklevel=3,
         )
     return known
 

@@ -1,4 +1,4 @@
-"""The service for live feeds. No code outside this package knows FastAPI."""
+"""The service for live feeds, and the review page. No code outside this package knows HTTP."""
 
 import os
 from collections.abc import Callable

@@ -4,12 +4,10 @@ import hmac
 import ipaddress
 import re
 import socket
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from sealegs.errors import SealegsError, brief, quoted
 from sealegs.server.limits import Refusal
-
-OPEN_PATHS = ("/ready", "/docs", "/openapi.json")
 
 
 def listening_address(host: str, token: str | None) -> tuple[socket.AddressFamily, str]:
@@ -26,12 +24,15 @@ def listening_address(host: str, token: str | None) -> tuple[socket.AddressFamil
     return family, str(address)
 
 
-def check_access(method: str, path: str, headers: Mapping[str, str], token: str | None) -> None:
+def check_access(
+    method: str, path: str, headers: Mapping[str, str], token: str | None, open_paths: Collection[str]
+) -> None:
+    """Anyone may get the `open_paths`, which hold nothing of the user's."""
     host = headers.get("host", "localhost").lower()
     # A site can point its own name at 127.0.0.1, and is then its own origin.
     if not token and not _is_loopback(re.sub(r":\d*$", "", host).strip("[]")):
         raise Refusal(403, "with no token, the service answers only to localhost and loopback addresses")
-    if method == "GET" and path in OPEN_PATHS:
+    if method == "GET" and path in open_paths:
         return
     # Browsers add these two headers themselves, and a page cannot forge them.
     other_origin = "origin" in headers and headers["origin"].lower().partition("://")[2] != host

@@ -54,7 +54,7 @@ def create_app(service: Service, token: str | None, min_confidence: float = 0) -
         redirect_slashes=False,
     )
     metrics = Metrics(service)
-    app.add_middleware(Gate, token, service.limits.queue, metrics)
+    app.add_middleware(Gate, token, ("/ready", "/docs", "/openapi.json"), service.limits.queue, metrics)
     app.add_exception_handler(RequestValidationError, lambda *_: JSONResponse({"detail": NAME_RULE}, 422))
 
     @app.get("/ready", responses=_problems(403))
@@ -105,7 +105,11 @@ def _stream_routes(service: Service, metrics: Metrics, min_confidence: float) ->
         """Label frames and learn from them. The first request under a name makes its stream."""
         started = time.monotonic()
         service.check_room_for(name)
-        async with uploaded_files(request, service.limits) as (files, _), arrival:
+        async with uploaded_files(request, service.limits) as (files, labels), arrival:
+            if labels:
+                raise Refusal(
+                    422, f"these {LABELS_FIELD} would teach nothing; post them to the stream's /answers"
+                )
             job = service.label(name, await checked_items(files, service.limits))
         result = await _outcome(job)
         metrics.latency.observe(time.monotonic() - started)
@@ -117,9 +121,11 @@ def _stream_routes(service: Service, metrics: Metrics, min_confidence: float) ->
     async def teach(name: Name, request: Request) -> StreamStatus:
         """Teach a label for each file, or `none` for none of the classes. It replies once they are saved."""
         service.check_room_for(name)
-        async with uploaded_files(request, service.limits) as (files, given), arrival:
+        async with uploaded_files(request, service.limits) as (files, given):
             labels = _checked_labels(service.template, given, len(files))
-            job = service.teach(name, await checked_items(files, service.limits), labels)
+            images = await _outcome(service.encode_answered(await checked_items(files, service.limits)))
+        async with arrival:
+            job = service.teach(name, images, labels)
         return StreamStatus.of(name, await _outcome(job))
 
     @routes.get("")

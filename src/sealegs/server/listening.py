@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import uvicorn
-from fastapi import FastAPI
+from starlette.types import ASGIApp
 
 from sealegs.errors import SealegsError, brief
 
@@ -18,7 +18,11 @@ _SECONDS_TO_END_UPLOADS = 22
 
 @contextmanager
 def listening(
-    app: FastAPI, family: socket.AddressFamily, address: str, port: int, refuse_the_rest: Callable[[], None]
+    app: ASGIApp,
+    family: socket.AddressFamily,
+    address: str,
+    port: int,
+    refuse_the_rest: Callable[[], None] = lambda: None,
 ) -> Iterator[tuple[str, Callable[[], None]]]:
     """The URL, and a call that serves until SIGTERM or Ctrl-C. Within the block, neither ends the process."""
     try:

@@ -79,9 +79,12 @@ class Service:
         with self._lock:
             return self._made(name).label(self._intake.submit(self._encode, items), self._check_wanted)
 
-    def teach(self, name: str, items: Sequence[Item], labels: Sequence[str | None]) -> Future[StreamStats]:
+    def teach(self, name: str, images: Source, labels: Sequence[str | None]) -> Future[StreamStats]:
         with self._lock:
-            return self._made(name).teach(self._intake.submit(self._encode_all, items), labels)
+            return self._made(name).teach(images, labels)
+
+    def encode_answered(self, items: Sequence[Item]) -> Future[Source]:
+        return self._intake.submit(self._encode_all, items)
 
     def ask(self, name: str, request: Callable[[LiveStream], T]) -> T:
         with self._lock:

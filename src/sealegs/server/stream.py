@@ -94,10 +94,10 @@ class LiveStream:
 
         return self._thread.submit(job)
 
-    def teach(self, images: Future[Source], labels: Sequence[str | None]) -> Future[StreamStats]:
+    def teach(self, images: Source, labels: Sequence[str | None]) -> Future[StreamStats]:
         def change(classifier: Classifier) -> tuple[Classifier, StreamStats]:
             try:
-                return classifier.copy().teach(images.result(), labels), self.stats
+                return classifier.copy().teach(images, labels), self.stats
             except SealegsError as error:
                 raise Refusal(422, str(error)) from error
 

@@ -1,7 +1,7 @@
 """From a request's body to images, within the limits."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from python_multipart.exceptions import FormParserError
@@ -13,6 +13,7 @@ from starlette.requests import ClientDisconnect, Request
 from sealegs.errors import brief, quoted
 from sealegs.inputs.decoding import has_more_pixels
 from sealegs.inputs.source import Item
+from sealegs.server.gate import limited_body
 from sealegs.server.limits import Limits, Refusal
 
 FIELD, LABELS_FIELD = "files", "labels"
@@ -53,24 +54,14 @@ async def checked_items(files: list[UploadFile], limits: Limits) -> list[Item]:
 
 
 async def _read_form(request: Request, limits: Limits) -> tuple[FormData, bool]:
-    most = limits.body_megabytes * 2**20
-    too_large = Refusal(413, f"the request is over the limit of {limits.body_megabytes:g} MiB")
-    if int(request.headers.get("content-length", 0)) > most:
-        raise too_large
+    chunks = limited_body(request, limits.body_megabytes)
     if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         raise Refusal(422, _HOW)
-
-    async def chunks() -> AsyncGenerator[bytes, None]:
-        size = 0
-        async for chunk in request.stream():
-            if (size := size + len(chunk)) > most:
-                raise too_large
-            yield chunk
 
     try:
         async with asyncio.timeout(limits.upload_seconds):
             parser = _Parser(
-                request.headers, chunks(), max_files=limits.images, max_fields=limits.images + _OTHER_FIELDS
+                request.headers, chunks, max_files=limits.images, max_fields=limits.images + _OTHER_FIELDS
             )
             return await parser.parse(), parser.ended
     except (TimeoutError, ClientDisconnect):

@@ -1,7 +1,7 @@
 from collections.abc import Iterable, Mapping
 from copy import copy
 from itertools import chain, islice
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from pydantic import Field
@@ -17,7 +17,7 @@ from sealegs.methods.keel.taught.guests import guests_for
 from sealegs.methods.keel.taught.lesson import Answered, Lesson
 from sealegs.methods.keel.taught.outsiders import gates_log_odds
 from sealegs.methods.keel.taught.questions import MOST_IMAGES, doubts_of, most_telling
-from sealegs.methods.keel.taught.scene import Scene
+from sealegs.methods.keel.taught.scene import Scene, Sight
 from sealegs.methods.keel.warning import weak_match
 from sealegs.methods.parts.method import TeachableMethod
 from sealegs.methods.parts.options import FewTemplatesOptions
@@ -147,12 +147,28 @@ class Keel(TeachableMethod[KeelOptions]):
             if lesson:
                 rows = rows if consensus is lesson.scene.consensus else lesson.scene.rows(batch)
                 sight = lesson.scene.sight(batch, rows, scores, margins)
-                probabilities, log_odds = lesson.judge(sight, probabilities)
-                strangers = (log_odds > 0) & self.options.set_aside
+                probabilities, strangers = self._taught(lesson, sight, probabilities)
             if self.options.sequence:
                 scores = probabilities.clamp(min=torch.finfo().tiny).log()
                 probabilities = along_sequence(scores, consensus.graph.likeness(batch)).softmax(dim=1)
         return probabilities[-len(frames) :], strangers[-len(frames) :]
+
+    def judge_again(self, batch: Batch, notes: dict[str, Any]) -> tuple[Tensor, Tensor]:
+        lesson, scene = self._of_answers(), self._of_scene()
+        if scene is None or self.options.sequence:
+            return self.judge(batch)
+        if notes.get("scene") is not scene:
+            notes.update(scene=scene, seen=self._sight(scene, batch, self._seen.holds(batch)))
+        sight, probabilities = notes["seen"]
+        return self._taught(lesson, sight, probabilities) if lesson else (probabilities, sight.margins < 0)
+
+    def _sight(self, scene: Scene, images: Batch, seen: Tensor | None = None) -> tuple[Sight, Tensor]:
+        scores, probabilities = scene.consensus.verdict(rows := scene.rows(images), seen)
+        return scene.sight(images, rows, scores, self._margins(images)), probabilities
+
+    def _taught(self, lesson: Lesson, sight: Sight, unlabelled: Tensor) -> tuple[Tensor, Tensor]:
+        probabilities, log_odds = lesson.judge(sight, unlabelled)
+        return probabilities, (log_odds > 0) & self.options.set_aside
 
     def suggest(self, candidates: Batch, count: int) -> list[int]:
         """A shallow copy learns from the candidates that are new, so this one does not change."""
@@ -182,13 +198,11 @@ class Keel(TeachableMethod[KeelOptions]):
             return list(range(count))
         others = scene.images[: max(MOST_IMAGES - len(candidates), 0)]
         images = Batch.join([candidates, others[~twins(others.embeddings, candidates.embeddings).any(dim=1)]])
-        rows = scene.rows(images)
-        scores, probabilities = scene.consensus.verdict(rows)
-        sight = scene.sight(images, rows, scores, self._margins(images))
+        sight, probabilities = self._sight(scene, images)
         judged = (
             lesson.judge(sight, probabilities) if lesson else (probabilities, gates_log_odds(sight.margins))
         )
-        answered = lesson.centres.around if lesson else sight.looks.around[:0]
+        answered = lesson.answered if lesson else sight.looks.around[:0]
         return most_telling(sight.looks.around, doubts_of(*judged), answered, len(candidates), count)
 
     def warning(self) -> str | None:

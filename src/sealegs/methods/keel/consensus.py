@@ -110,13 +110,13 @@ class Consensus:
 def _vote_weight(rows: Rows, settings: Settings) -> float:
     """An image that is alone in its class has only other classes for neighbours."""
     images_a_class = len(rows.logits) / effective_number(assign(rows.logits).sum(dim=0))
-    return settings.neighbour_weight * _ramp(images_a_class, *_IMAGES_A_CLASS_FOR_VOTES)
+    return settings.neighbour_weight * ramp(images_a_class, *_IMAGES_A_CLASS_FOR_VOTES)
 
 
 def _evenness(sizes: Tensor) -> float:
     """Give 0 if few of the classes occur, and 1 if nearly all do."""
-    return _ramp(effective_number(sizes) / len(sizes), *_SHARES_OF_CLASSES_FOUND)
+    return ramp(effective_number(sizes) / len(sizes), *_SHARES_OF_CLASSES_FOUND)
 
 
-def _ramp(value: float, low: float, high: float) -> float:
+def ramp(value: float, low: float, high: float) -> float:
     return min(max((value - low) / (high - low), 0), 1)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from typing import ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import torch
 from torch import Tensor
@@ -184,6 +184,10 @@ class TeachableMethod(LearningMethod[OptionsT]):
     def suggest(self, candidates: Batch, count: int) -> list[int]:
         """Give the places of the `count` images most worth an answer. By default, the least sure."""
         return self.predict(candidates).amax(dim=1).argsort(stable=True)[:count].tolist()
+
+    def judge_again(self, batch: Batch, notes: dict[str, Any]) -> tuple[Tensor, Tensor]:
+        """`judge` for images that come again after each answer. `notes` is theirs, for what answers leave."""
+        return self.judge(batch)
 
     def carry_over(self, state: Mapping[str, Tensor]) -> None:
         """Go on from a `state` that was learned with other classes."""

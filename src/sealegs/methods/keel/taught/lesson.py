@@ -13,6 +13,7 @@ from sealegs.methods.keel.evidence import FEW_GROUPS, effective_number
 from sealegs.methods.keel.graph import assign
 from sealegs.methods.keel.large_sets import ranks_in_class
 from sealegs.methods.keel.rounds import share_of_votes
+from sealegs.methods.keel.taught.implied import implied_places
 from sealegs.methods.keel.taught.outsiders import Outsiders
 from sealegs.methods.keel.taught.ridge import Ridge
 from sealegs.methods.keel.taught.scene import Scene, Sight
@@ -37,15 +38,29 @@ class Answered(NamedTuple):
     """-1 is "none of these"."""
     margins: Tensor
 
+    def latest(self, count: int) -> "Answered":
+        return Answered(self.images[-count:], self.classes[-count:], self.margins[-count:])
+
+    def with_own(self, scene: Scene, places: Tensor) -> "Answered":
+        """Add images of the scene, with the labels that they have without answers."""
+        classes = torch.cat([self.classes, scene.own.scores[places].argmax(dim=1)])
+        margins = torch.cat([self.margins, scene.own.margins[places]])
+        return Answered(Batch.join([self.images, scene.images[places]]), classes, margins)
+
 
 class Lesson:
     """The answers correct the unlabelled scores near them, and rounds carry that through the scene."""
 
     def __init__(self, scene: Scene, answers: Answered) -> None:
+        self._outsiders = Outsiders(scene.own, answers.classes < 0, answers.margins)
+        latest = answers.latest(_MOST_CENTRES)
+        sight = scene.see(latest.images, latest.margins)
+        self.answered = sight.looks.around
+        """These are the looks of the latest answers, which settle what need not be asked."""
+        answers = answers.with_own(scene, implied_places(scene, sight, latest.classes))
         self.scene, self._answers, own = scene, answers, scene.own
         classes, of_a_class = own.scores.shape[1], answers.classes[answers.classes >= 0]
         self._weights = Weights.at(len(answers.classes) / classes)
-        self._outsiders = Outsiders(own, answers.classes < 0, answers.margins)
         self._members = of_a_class.bincount(minlength=classes)
         surprises = self._fit(classes) + _SURPRISE_OF_ANY_ANSWER * len(of_a_class)
         self._classes_found = effective_number(assign(own.scores).sum(dim=0))
@@ -76,8 +91,8 @@ class Lesson:
         self._answers_features = self.scene.own.rows.features.new_zeros(classes, 1)
         for sight, labels in self._in_parts():
             if ridge is None:
-                self.centres = sight.looks
-            kernel = self._weights.kernel(sight.looks, self.centres)
+                self._centres = sight.looks
+            kernel = self._weights.kernel(sight.looks, self._centres)
             ridge = ridge or Ridge(kernel, self._weights.ridge)
             guesses = assign(_SCORES_SCALE * sight.scores)
             given = (labels[:, None] == torch.arange(classes, device=labels.device)).float()
@@ -107,7 +122,7 @@ class Lesson:
 
     def _fits(self, sight: Sight) -> Tensor:
         """Give a column for each class, and a last one for "none of these"."""
-        return dot_products(self._weights.kernel(sight.looks, self.centres), self._coefficients)
+        return dot_products(self._weights.kernel(sight.looks, self._centres), self._coefficients)
 
     def _unary(self, sight: Sight, fits: Tensor) -> Tensor:
         weights, logits = self._weights, sight.rows.logits - self._variety * self.scene.consensus.bias

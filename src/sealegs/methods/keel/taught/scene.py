@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -10,10 +11,12 @@ from torch.nn.functional import normalize
 from sealegs.batch import Batch
 from sealegs.methods.keel.consensus import Consensus
 from sealegs.methods.keel.graph import Rows
+from sealegs.model.onednn import dot_products
 
 _SPREADING_ROUNDS, _SHARE_FROM_NEIGHBOURS = 4, 0.7
 _OWN_SHARE_AROUND = 0.05
 _SOFTENING = 0.1
+_KINSHIP_SHARPNESS, _IMAGES_FOR_A_DENSITY = 5.0, 1024
 # A whitening by fewer images flattens just the directions in which those few differ.
 _LEAST_TO_WHITEN = 200
 
@@ -65,6 +68,15 @@ class Scene:
         self._centre = _side_by_side(images).sum(dim=0) / (len(images) + 1)
         self.own = self.sight(images, rows, consensus.own_scores, margins_of(images))
 
+    @cached_property
+    def density(self) -> Tensor:
+        around = self.own.looks.around
+        return kinship(around, around[:: len(around) // _IMAGES_FOR_A_DENSITY + 1]).mean(dim=1)
+
+    def confidences(self, sight: Sight) -> Tensor:
+        familiar = torch.ones_like(sight.margins)
+        return self.consensus.calibration.probabilities(sight.rows.logits, sight.scores, familiar).amax(dim=1)
+
     def rows(self, images: Batch) -> Rows:
         return self.consensus.graph.rows(images, self._logits_of(images))
 
@@ -81,6 +93,11 @@ class Scene:
             named / (named.square().sum(dim=1, keepdim=True) + self._softening + 1e-9).sqrt(),
         )
         return Sight(rows, looks, scores, margins)
+
+
+def kinship(looks: Tensor, others: Tensor) -> Tensor:
+    """Give how near each look lies to each of the others, from 0 to 1."""
+    return dot_products(looks, others).sub_(1).mul_(_KINSHIP_SHARPNESS).exp_()
 
 
 def _side_by_side(images: Batch) -> Tensor:
