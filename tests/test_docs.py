@@ -9,6 +9,7 @@ import subprocess
 import sys
 from contextlib import ExitStack
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -76,6 +77,9 @@ def test_the_examples_run(page):
                 server = background.enter_context(subprocess.Popen(words, stderr=subprocess.PIPE, text=True))
                 background.callback(server.terminate)
                 assert "Listening" in server.stderr.readline()
+            elif words[:2] == ["sealegs", "review"]:
+                with mock.patch("sealegs.serve_review", lambda review, **_: review.wait(), create=True):
+                    assert run(words[1:]) == 0, code
             elif words[0] == "sealegs" and not re.search(r"[*|]|--ray", code):
                 assert run(words[1:]) == 0, code  # in this process, to spare importing torch again
             else:

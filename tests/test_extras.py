@@ -10,6 +10,8 @@ from helpers import NAMES
 from packaging.requirements import Requirement
 
 OPTIONAL = ("fastapi", "prometheus_client", "python_multipart", "ray", "matplotlib")
+_HIDING = f"import sys; sys.modules.update(dict.fromkeys({OPTIONAL})); import sealegs.cli"
+BASE_INSTALL = [sys.executable, "-c", f"{_HIDING}; sys.exit(sealegs.cli.main())"]
 
 
 def test_no_base_requirement_brings_an_optional_package():
@@ -35,9 +37,8 @@ def test_no_base_requirement_brings_an_optional_package():
     ],
 )
 def test_without_its_extra_a_command_says_what_to_install(model, photos, command, extra):
-    hiding = f"import sys; sys.modules.update(dict.fromkeys({OPTIONAL})); import sealegs.cli"
     done = subprocess.run(
-        [sys.executable, "-c", f"{hiding}; sys.exit(sealegs.cli.main())", *command, "--model", model.name],
+        [*BASE_INSTALL, *command, "--model", model.name],
         capture_output=True,
         text=True,
         cwd=photos.parent,

@@ -187,12 +187,15 @@ class Tally:
         line, adapted = f"Set aside {count(self.strangers, 'image')} that no class fits", self.adapted
         if not (adapted[self.taught] == self.background).any():
             return f"{line}; set_aside=false labels them."
+        line += ", or that are like your answers of none."
         # An answer of none may be older than a class that fits it.
         named, aside = self.counts(self.zero_shot), self.counts(self.zero_shot[adapted == self.background])
-        code = int((aside[: self.background] / (named[: self.background] + 2)).argmax())
+        shares = aside[: self.background] / (named[: self.background] + 2)
+        if shares[code := int(shares.argmax())] < 0.5:
+            return line
         return (
-            f"{line}, or that are like your answers of none. {aside[code]:,} of the {named[code]:,} that "
-            f"look most like {quoted(self.names[code])} have no label; if they show it, change those answers."
+            f"{line} {aside[code]:,} of the {named[code]:,} that look most like {quoted(self.names[code])} "
+            "have no label; if they do show it, change those answers."
         )
 
     def taught_line(self) -> str:

@@ -71,7 +71,9 @@ class Labels:
             others = [row for row in np.flatnonzero(marks).tolist() if row not in answers]
             return np.array([row for row in reversed([*answers]) if marks[row]] + others, np.intp)
         order = self._least_sure_first[marks[self._least_sure_first]]
-        return order[taught[order].argsort(kind="stable")]
+        # A stranger's confidence says only which class it would have had.
+        turns = 2 * taught[order] + (codes[order] == self.tally.background)
+        return order.take(np.argsort(turns, kind="stable"))
 
     def card(self, number: int, row: Row, answers: Mapping[int, str | None]) -> Card:
         tally, code = self.tally, int(self._codes[number])

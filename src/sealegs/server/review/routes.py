@@ -111,7 +111,7 @@ class _Calls:
     def _place_for(self, name: str) -> Path:
         """A request never chooses a folder."""
         if name != safe_name(name):
-            raise SealegsError(f"{quoted(name)} is not a plain name; try {quoted(safe_name(name))}")
+            raise SealegsError(f"{quoted(name)} is not a plain name; use letters, digits and spaces")
         return self._folder() / name
 
     def _folder(self) -> Path:

@@ -34,7 +34,10 @@ function update() {
 async function change(from, to) {
   const { label: name = null, wordings = [], background = false } = to ?? {};
   await call("change_class", { label: from?.label ?? null, name, wordings, background });
-  await sayWithEffect(to ? `Saved the class ${to.label}.` : `Removed the class ${from.label}.`);
+  const { answers, answers_of: ofClasses } = server.status;
+  const hasNones = answers > Object.values(ofClasses).reduce((sum, each) => sum + each, 0);
+  const advice = !from && hasNones ? " Your answers of “none” stand; see Set aside." : "";
+  await sayWithEffect(to ? `Saved the class ${to.label}.${advice}` : `Removed the class ${from.label}.`);
 }
 
 function edit(spec) {
