@@ -92,6 +92,26 @@ def test_undo_leaves_what_another_tab_has_answered_since(start):
         assert (review.undo(theirs), review.cards([1])[0].label) == ([1], "river")
 
 
+def test_checks_are_undone_as_answers_are_and_can_become_answers(start):
+    with start() as review:
+        review.wait()
+        ours, _ = review.check(0, "river"), review.check(0, "forest")
+        assert (review.undo(ours), review.undo(review.check(1, None))) == ([], [1])
+        changes = review.teach_checks()
+        assert (review.wait().checks, review.score(), review.cards([0])[0].label) == (0, None, "forest")
+        assert [*map(review.undo, changes)] == [[0], [0]]
+        assert (review.wait().answers, review.score().images) == (0, 1)
+
+
+def test_a_class_with_answers_in_the_loaded_state_is_reworded_but_not_renamed(model, photos, tmp_path):
+    loaded = Classifier(CLASSES, model=model).teach([photos / "00.png"], ["river"])
+    with Review(loaded, Folder(photos), tmp_path / "a.csv") as review:
+        with pytest.raises(SealegsError, match="only be reworded"):
+            review.change_class("river", ClassSpec("stream"))
+        review.change_class("river", ClassSpec("river", ["stream"]))
+        assert review.wait().views["taught"] == 1
+
+
 def test_it_counts_and_lists_the_other_labels_that_an_answer_changed(start):
     with start() as review:
         review.wait()
@@ -125,7 +145,7 @@ def test_changed_classes_count_again_for_the_same_list_even_if_a_renaming_was_cu
             "=stream",
         )
         assert review.score().images == 1
-    with pytest.raises(SealegsError, match="not one of the classes"):
+    with pytest.raises(SealegsError, match=r"not one of the classes.*--classes-file answers\.classes\.json"):
         start(["forest", "river"])
 
 

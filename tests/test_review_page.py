@@ -114,6 +114,11 @@ def answer_and_undo(page):
     page.keyboard.press("Control+z")
     expect(page.locator("figcaption")).to_have_text(second)
     assert saved() == {first: guess}
+    page.keyboard.press("2")
+    page.keyboard.press("Control+z")
+    expect(page.locator("#news")).not_to_contain_text("Saved")
+    page.wait_for_timeout(500)
+    expect(page.locator("figcaption")).to_have_text(second)
     give(page, "0")
     give(page, "ArrowRight")
     assert saved() == {first: guess, second: "none"}
@@ -143,6 +148,16 @@ def relabel_many(page):
     page.keyboard.press("Escape")
     page.keyboard.press("End")
     expect(page.locator(".tile.cursor .taught")).to_be_visible()
+    page.click(".classes .entry:has-text('highway')")
+    expect(page.locator(".heading")).to_contain_text("highway")
+    page.wait_for_function(
+        "() => document.activeElement.matches('.grid') && !document.activeElement.scrollTop"
+    )
+    page.keyboard.type(" 0")
+    page.keyboard.press("Control+a")
+    page.keyboard.press("1")
+    expect(page.locator("#news")).to_contain_text("images as highway")
+    assert [*saved().values()].count("none") == 2
     page.click(".entry:has-text('Failed')")
     expect(page.locator(".tile")).to_contain_text(["not an image"])
 

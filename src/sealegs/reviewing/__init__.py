@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from sealegs.classifier import Classifier
-from sealegs.errors import SealegsError
+from sealegs.errors import SealegsError, quoted
 from sealegs.inputs.classes import ClassSpec
 from sealegs.inputs.source import Inputs, as_source
 from sealegs.result import check_confidence
@@ -125,9 +125,18 @@ class Review:
         is_behind, number, labels = learning.is_behind, learning.round, learning.labels
         views, images_of = labels.counts(answers) if labels else ({}, {})
         return Status(
-            *(number, learning.stage, is_behind, learning.is_choosing, problem or learning.error),
-            *(labels.tally.warning if labels else None, learning.questions(), views, images_of),
-            *(dict(Counter(filter(None, answers.values()))), len(answers), len(checks)),
+            round=number,
+            stage=learning.stage,
+            learning=is_behind,
+            choosing=learning.is_choosing,
+            error=problem or learning.error,
+            warning=labels.tally.warning if labels else None,
+            questions=learning.questions(),
+            views=views,
+            images_of=images_of,
+            answers_of=dict(Counter(filter(None, answers.values()))),
+            answers=len(answers),
+            checks=len(checks),
         )
 
     def wait(self) -> Status:
@@ -161,7 +170,7 @@ class Review:
     def answer(self, labels: Mapping[int, str | None]) -> str:
         """Save a label for each row, and give the name by which to undo that. None is "none of these"."""
         with self._lock:
-            change = self._work.answer(labels, self._images.path_of)
+            change = self._work.change(self._work.answers, labels, self._images.path_of)
             self._follow()
         return change
 
@@ -178,6 +187,10 @@ class Review:
 
     def change_class(self, label: str | None, spec: ClassSpec | None) -> None:
         """Put `spec` in place of the class `label`, whose answers follow it. None adds or removes one."""
+        if label and (spec is None or spec.label != label) and label in self._given.labeller.answers.labels:
+            raise SealegsError(
+                f"the loaded state has answers for {quoted(label)}, so it can only be reworded"
+            )
         with self._changing_classes:
             with self._lock:
                 classes = self._work.classes_with(label, spec)
@@ -194,14 +207,21 @@ class Review:
         passed = [*self._work.checks.labels, *self._work.answers.labels]
         return draw_audit(self._labels.tally, count, checked=passed, seed=self._given.seed)
 
-    def check(self, row: int, label: str | None) -> None:
-        """Save a true label, which scores the labels and teaches nothing."""
+    def check(self, row: int, label: str | None) -> str:
+        """Save a true label, which scores the labels and teaches nothing. `undo` takes what it gives."""
         with self._lock:
-            self._work.check({row: label}, self._images.path_of)
+            return self._work.change(self._work.checks, {row: label}, self._images.path_of)
 
-    def undo_check(self, row: int) -> None:
+    def teach_checks(self) -> list[str]:
+        """Make the audit's true labels into answers, so that the audit starts again. That is two changes."""
         with self._lock:
-            self._work.check({row: UNANSWERED}, self._images.path_of)
+            self._work.refresh()
+            checks, answers = self._work.checks.labels, self._work.answers.labels
+            taught = self.answer({row: label for row, label in checks.items() if row not in answers})
+            return [
+                taught,
+                self._work.change(self._work.checks, dict.fromkeys(checks, UNANSWERED), self._images.path_of),
+            ]
 
     def score(self) -> Score | None:
         """Score the labels by the audit, if it has any image that has not taught."""

@@ -97,7 +97,9 @@ class AnswerFile:
             blank = _Line([path if column == path_column else "" for column in range(self._width)])
             for line in own.get(row, [blank]):
                 if (answer := answers[row]) is not UNANSWERED:
-                    lines.append(self._labelled(replace(line, row=row), answer, spellings))
+                    lines.append(
+                        self._labelled(replace(line, row=row), spellings.label_for(answer), spellings)
+                    )
                 elif any(cell for column, cell in enumerate(line.cells) if column not in self._columns):
                     lines.append(_Line([*line.cells[:label_column], "", *line.cells[label_column + 1 :]]))
         check_answer_count(len({line.row for line in lines} - {None}))

@@ -1,7 +1,6 @@
 """All that the user has said in a review, which is on disk before any call returns."""
 
 import json
-import secrets
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
@@ -15,10 +14,10 @@ from sealegs.inputs.class_files import merged, read_classes
 from sealegs.inputs.classes import ClassSpec, as_classes
 from sealegs.inputs.source import Source
 from sealegs.inputs.spellings import Spellings
-from sealegs.reviewing.answer_file import UNANSWERED, Answer, AnswerFile
+from sealegs.reviewing.answer_file import Answer, AnswerFile
+from sealegs.reviewing.history import History
 
 FORMAT_VERSION = 1
-_CHANGES_KEPT = 1000
 
 
 class _Notes(BaseModel):
@@ -37,14 +36,12 @@ class Work:
             raise SealegsError(f"{answers} cannot hold both the answers and the audit's true labels")
         self.classes_file = answers.with_suffix(".classes.json")
         self._given, self._notes_file = given, answers.with_suffix(".review.json")
-        self._changes: dict[str, dict[int, tuple[Answer, str | None]]] = {}
-        """For each change, this has each row's earlier answer, and the change that gave that."""
-        self._latest_change: dict[int, str | None] = {}
         with ExitStack() as opened:
             self.answers = AnswerFile(answers, source)
             opened.callback(self.answers.close)
             self.checks = AnswerFile(checks, source)
             opened.callback(self.checks.close)
+            self._histories = {file: History(file) for file in (self.answers, self.checks)}
             self._load()
             self.close = opened.pop_all().close
 
@@ -53,40 +50,18 @@ class Work:
         return self.classes != self._given
 
     def refresh(self) -> None:
-        """Take in what the user has changed in the files. Undo then leaves those rows alone."""
-        before = self.answers.labels
-        self.answers.refresh(self.spellings)
-        if (after := self.answers.labels) is not before:
-            for row, _ in before.items() ^ after.items():
-                self._latest_change[row] = None
-        self.checks.refresh(self.spellings)
+        for history in self._histories.values():
+            history.refresh(self.spellings)
 
-    def answer(self, labels: Mapping[int, str | None], path_of: Callable[[int], str]) -> str:
+    def change(self, file: AnswerFile, labels: Mapping[int, Answer], path_of: Callable[[int], str]) -> str:
         self.refresh()
-        earlier = {
-            row: (self.answers.labels.get(row, UNANSWERED), self._latest_change.get(row)) for row in labels
-        }
-        self.answers.change(self._spelled(labels), path_of, self.spellings)
-        self._changes[change := secrets.token_hex(8)] = earlier
-        self._latest_change.update(dict.fromkeys(labels, change))
-        if len(self._changes) > _CHANGES_KEPT:
-            del self._changes[next(iter(self._changes))]
-        return change
+        return self._histories[file].change(labels, path_of, self.spellings)
 
     def undo(self, change: str, path_of: Callable[[int], str]) -> list[int]:
         self.refresh()
-        earlier = self._changes.get(change, {})
-        rows = [row for row in earlier if self._latest_change.get(row) == change]
-        if rows:
-            self.answers.change(
-                self._spelled({row: earlier[row][0] for row in rows}), path_of, self.spellings
-            )
-            self._latest_change.update({row: earlier[row][1] for row in rows})
-        return rows
-
-    def check(self, labels: Mapping[int, Answer], path_of: Callable[[int], str]) -> None:
-        self.refresh()
-        self.checks.change(self._spelled(labels), path_of, self.spellings)
+        return [
+            row for each in self._histories.values() for row in each.undo(change, path_of, self.spellings)
+        ]
 
     def classes_with(self, label: str | None, spec: ClassSpec | None) -> tuple[ClassSpec, ...]:
         """Give the list with `spec` in place of `label`. One of the two may be None, to add or remove."""
@@ -129,7 +104,14 @@ class Work:
             for file in (self.answers, self.checks):
                 file.refresh(Spellings([*self.classes, ClassSpec(renamed[0])]))
             self._rename(*renamed)
-        self.refresh()
+        try:
+            self.refresh()
+        except SealegsError as error:
+            if saved == self.classes:
+                raise
+            raise SealegsError(
+                f"{error}. For the classes as the page left them, give --classes-file {self.classes_file}"
+            ) from error
 
     def _read_notes(self) -> _Notes | None:
         if not self._notes_file.exists():
@@ -146,16 +128,8 @@ class Work:
         self.classes, self.spellings = tuple(classes), Spellings(classes)
 
     def _rename(self, old: str, new: str) -> None:
-        for file in (self.answers, self.checks):
-            file.rename(old, new, self.spellings)
-        for earlier in self._changes.values():
-            earlier.update({row: (new, change) for row, (label, change) in earlier.items() if label == old})
-
-    def _spelled(self, labels: Mapping[int, Answer]) -> dict[int, Answer]:
-        return {
-            row: each if each is UNANSWERED else self.spellings.label_for(each)
-            for row, each in labels.items()
-        }
+        for history in self._histories.values():
+            history.rename(old, new, self.spellings)
 
 
 def _write(path: Path, text: str) -> None:

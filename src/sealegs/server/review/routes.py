@@ -71,7 +71,7 @@ class _Calls:
         ]
         return {
             "upcoming": upcoming,
-            "threshold": threshold and str(threshold),
+            "threshold": threshold and asdict(threshold) | {"confidence": None},
             "score": found
             and {
                 **{name: getattr(found, name) for name in ("images", "adapted", "zero_shot")},
@@ -81,14 +81,18 @@ class _Calls:
         }
 
     def check(self, row: int, label: str | None) -> object:
-        self._review.check(row, label)
-        return self._review.cards([row])[0]
+        return {"change": self._review.check(row, label), "card": self._review.cards([row])[0]}
 
-    def undo_check(self, row: int) -> None:
-        self._review.undo_check(row)
+    def teach_checks(self) -> list[str]:
+        return self._review.teach_checks()
 
-    def command(self) -> object:
-        return {"command": self._command and self._command(), "folder": printable_path(self._folder())}
+    def outputs(self) -> object:
+        found = self._review.score()
+        return {
+            "command": self._command and self._command(),
+            "folder": printable_path(self._folder()),
+            "mistakes": sum(map(len, found.mistakes.values())) if found else 0,
+        }
 
     def download(self, name: Literal["labels.csv", "report.html"]) -> bytes:
         finished = self._review.finish()
@@ -105,6 +109,8 @@ class _Calls:
 
     def save(self, name: str) -> str:
         path = self._place_for(f"{name.removesuffix('.safetensors')}.safetensors")
+        if path.exists():
+            raise SealegsError(f"{path.name} is already there; choose another name")
         self._review.finish().save(path)
         return printable_path(path)
 

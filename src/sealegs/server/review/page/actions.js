@@ -1,11 +1,12 @@
 // The user's changes, their undoing, and the line at the foot of the page that says what they did.
 
 import { NONE, button, count, el, fill, key } from "./dom.js";
-import { call, poll, server } from "./server.js";
+import { Unreachable, call, poll, server } from "./server.js";
 
 export const hooks = { go: null, onUndo: null };
 const undoable = [];
 let news = null;
+let queue = Promise.resolve();
 
 export function say(text, more = {}) {
   news = { text, ...more };
@@ -30,15 +31,21 @@ export async function sayWithEffect(text) {
   say(text, { hasEffect: true });
 }
 
+// Changes are made in the order of their keys, so that an undo never overtakes the change that it is for.
+export function inTurn(action, failure) {
+  queue = queue.then(() => attempt(action, failure));
+  return queue;
+}
+
 export function answer(rows, label) {
-  return attempt(async () => {
+  return inTurn(async () => {
     const change = await call("answer", { rows, label });
     remember(async () => {
       const undone = await call("undo", { change });
       const others = rows.length - undone.length;
       hooks.onUndo("answer", undone);
       const left = others ? ` Left ${count(others, "image")} with a later answer.` : "";
-      await sayWithEffect(`Took back ${count(undone.length, "answer")}.${left}`);
+      sayWithEffect(`Took back ${count(undone.length, "answer")}.${left}`);
     });
     sayWithEffect(`Saved ${count(rows.length, "image")} as ${label ?? NONE}.`);
   });
@@ -48,10 +55,15 @@ export function remember(undo) {
   undoable.push(undo);
 }
 
-export async function undo() {
-  const latest = undoable.pop();
-  if (!latest) say("There is nothing to undo.");
-  else if (!(await attempt(latest, "Not undone"))) undoable.push(latest);
+export function undo() {
+  return inTurn(async () => {
+    const latest = undoable.pop();
+    if (!latest) return say("There is nothing to undo.");
+    await latest().catch((error) => {
+      if (error instanceof Unreachable) undoable.push(latest);
+      throw error;
+    });
+  }, "Not undone");
 }
 
 export function drawNews() {

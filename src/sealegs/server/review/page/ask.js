@@ -7,16 +7,20 @@ import { fetchAhead, picture } from "./pictures.js";
 import { call, poll, server } from "./server.js";
 
 const root = el(".question");
+// These have been answered or skipped, and the status does not show it yet.
 const passed = new Set();
 // A question stays as it is until it is answered, so that no key changes its meaning under the user's hand.
 let shown = null;
 let isBusy = false;
+// This row comes next, since its answer was just taken back.
 let again = null;
 
 async function update() {
-  if (shown || isBusy) return;
   const { questions, learning, choosing } = server.status;
-  const [row, following] = [again, ...questions].filter((each) => each !== null && !passed.has(each));
+  for (const row of passed) if (!questions.includes(row)) passed.delete(row);
+  if (isBusy || (shown && again === null)) return;
+  const [row, following] = again === null ? questions.filter((each) => !passed.has(each)) : [again];
+  shown = again = null;
   if (row === undefined) {
     const done = notice("Nothing is left to ask", "Every image has an answer, or was skipped.", browseButton());
     return fill(root, learning || choosing ? notice(el("span.busy", "Choosing the next images")) : done);
@@ -24,8 +28,8 @@ async function update() {
   isBusy = true;
   await attempt(async () => draw((await call("cards", { rows: [row] }))[0]), "Cannot show the image");
   isBusy = false;
-  again = null;
-  if (following !== undefined) fetchAhead(following);
+  if (again !== null) update();
+  else if (following !== undefined) fetchAhead(following);
 }
 
 const browseButton = () => button(".primary", () => hooks.go("Browse"), "Browse the labels");
@@ -51,9 +55,10 @@ const skip = () => settle(() => attempt(() => call("skip", { row: shown.row }).t
 
 async function settle(save) {
   if (!shown || isBusy) return;
+  const { row } = shown;
   isBusy = true;
   if (await save()) {
-    passed.add(shown.row);
+    passed.add(row);
     shown = null;
   }
   isBusy = false;
@@ -74,7 +79,7 @@ export default {
     if (kind !== "answer") return;
     for (const row of rows) passed.delete(row);
     if (rows.length !== 1 || !root.isConnected) return;
-    [again, shown] = [rows[0], null];
+    [again] = rows;
     update();
   },
 };

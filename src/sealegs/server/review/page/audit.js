@@ -1,8 +1,8 @@
 // How good is it? A random audit, which shows our label only after the user has given theirs.
 
-import { attempt, hooks, remember, say } from "./actions.js";
+import { attempt, hooks, inTurn, remember, say } from "./actions.js";
 import { choices } from "./choices.js";
-import { NONE, count, el, fill, nameOf, notice } from "./dom.js";
+import { NONE, count, el, fill, nameOf, notice, number } from "./dom.js";
 import { fetchAhead, picture } from "./pictures.js";
 import { call, labels, poll, server } from "./server.js";
 
@@ -17,8 +17,9 @@ let drawnAt;
 function load() {
   return attempt(async () => {
     const { upcoming, score, threshold } = await call("audit");
-    if (!upcoming.length) fill(question, notice("Every image is checked or taught"), (shown = null));
-    else if (upcoming[0].row !== shown?.row) ask(upcoming[0]);
+    // A question stays until it is answered, even if another tab has moved the audit on.
+    if (!shown && upcoming.length) ask(upcoming[0]);
+    else if (!shown) fill(question, notice("Every image is checked or taught"));
     if (upcoming[1]) fetchAhead(upcoming[1].row);
     drawScore(score, threshold);
   }, "Cannot show the audit");
@@ -38,12 +39,13 @@ function ask({ row, path }) {
 async function check(row, label) {
   if (isBusy) return;
   isBusy = true;
-  await attempt(async () => {
-    const card = await call("check", { row, label });
+  await inTurn(async () => {
+    const { change, card } = await call("check", { row, label });
+    shown = null;
     remember(async () => {
-      await call("undo_check", { row });
-      say("Took back the check.");
-      hooks.onUndo("check", [row]);
+      const undone = await call("undo", { change });
+      say(undone.length ? "Took back the check." : "That image has a later check, which stays.");
+      hooks.onUndo("check", undone);
     });
     const agrees = card.label === label && card.status !== "unsure";
     say(`Saved the check: ${label ?? NONE}. ${agrees ? "Our label agrees." : `Ours was ${nameOf(card)}.`}`);
@@ -60,6 +62,13 @@ function range(name, { value, low, high }) {
   return el(".estimate", el("div", name, el("span", `${value.toFixed(1)}%`)), el(".range", span, mark));
 }
 
+function aboutThreshold({ accuracy, kept, labelled, more_checks: more }) {
+  const goal = `${Number((100 * accuracy).toFixed(2))}% right`;
+  if (kept) return `The outputs keep the surest ${number(kept)} of ${count(labelled, "label")}, which are at least ${goal}.`;
+  const advice = more ? `It needs ${count(more, "more check")} at the least.` : "Give it more answers, and audit again.";
+  return `The outputs keep no label yet, since none is shown to be ${goal}. ${advice}`;
+}
+
 function drawScore(score, threshold) {
   if (!score) {
     const how = "Label some random images, and this gives the accuracy. 100 checks give it to about 8 points, and 400 to about 4.";
@@ -74,7 +83,7 @@ function drawScore(score, threshold) {
     range("These labels", score.adapted),
     range("The class names alone", score.zero_shot),
     el("p.quiet", score.conclusion),
-    threshold && el("p", threshold),
+    threshold && el("p", aboutThreshold(threshold)),
     el("table", line("th")(["Class", "Precision", "Recall"]), score.classes.map(line("td"))),
   );
 }
@@ -82,19 +91,26 @@ function drawScore(score, threshold) {
 function update() {
   const { status } = server;
   warning.hidden = !status.warning;
-  fill(warning, el("b", "Weak match: "), status.warning);
-  if (drawnAt !== (drawnAt = `${status.round} ${status.checks}`) && !isBusy) load();
+  // After its first sentence, the warning gives advice for the command and the library.
+  const advice = "Check some images here. If many are wrong, answer a few under Ask me, or reword the classes.";
+  fill(warning, el("b", "Weak match: "), `${status.warning?.split(". ")[0]}. ${advice}`);
+  const moment = `${status.round} ${status.checks}`;
+  if (moment !== drawnAt && !isBusy) load();
+  drawnAt = moment;
 }
 
 export default {
   name: "How good is it?",
   root,
-  keys: [["1–9", "pick"], ["a–z", "find a class"]],
+  keys: [["a–z", "find a class"], ["0", "none"]],
   enter() {
     shown = drawnAt = null;
     update();
   },
   update,
   onKey: (event) => shown?.onKey(event),
-  onUndo: () => root.isConnected && load(),
+  onUndo(kind) {
+    if (kind === "check") shown = null;
+    if (root.isConnected) load();
+  },
 };

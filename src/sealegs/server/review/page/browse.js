@@ -37,9 +37,8 @@ function open(view = wanted.view, label = null) {
     const [at, rows] = [moment(), await call("rows", own)];
     if (own !== wanted) return;
     loadedAt = at;
-    const belongs = (card) => (label ? card.label === label : view === "none" ? !card.label : view !== "taught" || card.status === view);
     grid.showsEarlierLabel = ["moved", "changed"].includes(view);
-    grid.show(rows, belongs);
+    grid.show(rows);
     grid.root.focus();
     fill(empty, !rows.length && notice("Nothing here", label ? "No image has this label. Find some under All images, and relabel them." : VIEWS[view][1]));
   }, "Cannot show the images");
@@ -75,7 +74,7 @@ function drawToolbar() {
       button("", () => relabel(null), "None of these ", key("0")),
       button("", () => grid.select([]), "Clear"),
     ],
-    canRelabel && size < grid.rows.length && button("", () => grid.select(grid.rows), "Select all"),
+    canRelabel && size < grid.rows.length && button("", () => grid.selectAll(), "Select all"),
   );
 }
 
@@ -86,10 +85,26 @@ function search(typed) {
 
 async function relabel(label) {
   if (!grid.selected.size) return search("");
-  if (!(await answer([...grid.selected], label))) return;
+  const [rows, { gone }] = [[...grid.selected], grid];
+  // The next key may come before the reply does.
+  if (isOfOneLabel() && label !== wanted.label) grid.setGone([...gone, ...rows]);
   grid.select([]);
-  grid.refreshCards();
   grid.root.focus();
+  if (await answer(rows, label)) return refresh();
+  grid.setGone(gone);
+  grid.select(rows);
+}
+
+const isOfOneLabel = () => wanted.label !== null || wanted.view === "none";
+
+async function refresh() {
+  grid.refreshCards();
+  const [own, { gone }] = [wanted, grid];
+  if (!isOfOneLabel() && wanted.view !== "taught") return;
+  await attempt(async () => {
+    const staying = new Set(await call("rows", own));
+    if (own === wanted && gone === grid.gone) grid.setGone(grid.rows.filter((row) => !staying.has(row)));
+  }, "Cannot show the labels");
 }
 
 filter.onkeydown = (event) => event.key === "Enter" && classes.firstChild?.click();
@@ -104,11 +119,11 @@ export default {
     else reopen();
   },
   update() {
-    if (drawnAt !== (drawnAt = moment() + labels())) {
-      drawLists();
-      drawToolbar();
-      grid.refreshCards();
-    }
+    if (drawnAt === moment() + labels()) return;
+    drawnAt = moment() + labels();
+    drawLists();
+    drawToolbar();
+    refresh();
   },
   onKey(event) {
     const typed = typedBy(event);
@@ -125,5 +140,5 @@ export default {
     else return grid.onKey(event);
     return true;
   },
-  onUndo: () => grid.refreshCards(),
+  onUndo: () => root.isConnected && refresh(),
 };

@@ -1,7 +1,7 @@
 // Finish: take the labels away.
 
-import { attempt } from "./actions.js";
-import { button, el, fill } from "./dom.js";
+import { attempt, inTurn, remember, sayWithEffect } from "./actions.js";
+import { button, count, el, fill } from "./dom.js";
 import { call, post, server } from "./server.js";
 
 const root = el(".page.finish");
@@ -28,7 +28,22 @@ const download = (name) => async () => {
   return `Downloaded ${name}`;
 };
 
-function draw({ command, folder }) {
+const load = () => attempt(async () => draw(await call("outputs")), "Cannot show the outputs");
+
+function teachChecks() {
+  return inTurn(async () => {
+    const changes = await call("teach_checks");
+    remember(async () => {
+      for (const change of changes.reverse()) await call("undo", { change });
+      sayWithEffect("The checks are an audit again.");
+      load();
+    });
+    sayWithEffect("The checks are now answers.");
+    load();
+  });
+}
+
+function draw({ command, folder, mistakes }) {
   const { has_files: hasFiles, has_images: hasImages, answers_file: answersFile } = server.status;
   const folders = el("input", { value: "sorted", required: true, ariaLabel: "The new folder's name" });
   const how = el("select", { ariaLabel: "Copies or links" }, el("option", "copies"), hasFiles && el("option", "links"));
@@ -38,6 +53,12 @@ function draw({ command, folder }) {
   fill(
     root,
     el(".toolbar", el(".heading", el("h2", "Finish"), el("span.quiet", `Your answers are already saved in ${answersFile}.`))),
+    mistakes > 0 &&
+      el(
+        ".task.buttons.caution",
+        el("span", `The audit found ${count(mistakes, "wrong label")}, which the outputs keep. Teaching its checks mends those, but leaves no audit to score by.`),
+        button("", teachChecks, "Teach the checks"),
+      ),
     el(
       ".tasks",
       task("The table", "A row for each image, with its label, confidence and status.", [], "Download the table", download("labels.csv")),
@@ -58,5 +79,5 @@ export default {
   name: "Finish",
   root,
   keys: [["Tab", "move"], ["Enter", "do it"]],
-  enter: () => attempt(async () => draw(await call("command")), "Cannot show the outputs"),
+  enter: load,
 };

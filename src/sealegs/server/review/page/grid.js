@@ -12,6 +12,8 @@ const LINES_AHEAD = 3;
 export class Grid {
   rows = [];
   selected = new Set();
+  // These rows have left the view, as by a correction, so a range or Select all passes over them.
+  gone = new Set();
   cursor = 0;
   #anchor = 0;
   #tiles = new Map();
@@ -26,9 +28,8 @@ export class Grid {
     new ResizeObserver(() => this.#draw()).observe(this.root);
   }
 
-  // `belongs` says whether an image's card still fits this view.
-  show(rows, belongs) {
-    Object.assign(this, { rows, belongs, cursor: 0 });
+  show(rows) {
+    Object.assign(this, { rows, gone: new Set(), cursor: 0 });
     this.#anchor = this.root.scrollTop = 0;
     this.#tiles.clear();
     this.#sheet.replaceChildren();
@@ -44,6 +45,15 @@ export class Grid {
     this.selected = new Set(rows);
     this.#draw();
     this.onSelect();
+  }
+
+  selectAll() {
+    this.select(this.rows.filter((row) => !this.gone.has(row)));
+  }
+
+  setGone(rows) {
+    this.gone = new Set(rows);
+    this.#draw();
   }
 
   moveTo(place, extend) {
@@ -68,14 +78,15 @@ export class Grid {
     else if (event.key === " ") this.toggle(this.cursor);
     else if (event.key === "Enter" && this.rows.length) this.onOpen(this.cursor);
     else if (event.key === "Escape") this.select([]);
-    else if (event.key === "a" && (event.ctrlKey || event.metaKey)) this.select(this.rows);
+    else if (event.key === "a" && (event.ctrlKey || event.metaKey)) this.selectAll();
     else return false;
     this.root.focus();
     return true;
   }
 
   #range() {
-    return this.rows.slice(Math.min(this.#anchor, this.cursor), Math.max(this.#anchor, this.cursor) + 1);
+    const rows = this.rows.slice(Math.min(this.#anchor, this.cursor), Math.max(this.#anchor, this.cursor) + 1);
+    return rows.filter((row) => !this.gone.has(row));
   }
 
   #draw() {
@@ -97,6 +108,7 @@ export class Grid {
       const [left, top] = [(place % this.columns) * width, Math.floor(place / this.columns) * this.height];
       Object.assign(tile.style, { left: `${left}px`, top: `${top}px`, width: `${width}px`, height: `${this.height}px` });
       tile.ariaSelected = String(this.selected.has(this.rows[place]));
+      tile.classList.toggle("left", this.gone.has(this.rows[place]));
       tile.classList.toggle("cursor", place === this.cursor);
     }
     this.#fetchCards();
@@ -136,7 +148,6 @@ export class Grid {
   #describe(tile, card) {
     const sureness = { taught: el("b.taught", "✓ yours"), labelled: percent(card.confidence), unsure: percent(card.confidence) };
     tile.title = card.error ? `${card.path}: ${card.error}` : card.path;
-    tile.classList.toggle("left", !this.belongs(card));
     fill(
       tile.querySelector(".caption"),
       el("div", el("bdi.label", nameOf(card)), el("span.quiet", sureness[card.status])),

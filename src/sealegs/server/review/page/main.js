@@ -56,6 +56,7 @@ function update() {
 
 document.onkeydown = (event) => {
   const { target } = event;
+  if (event.key === "Escape" && !target.closest("dialog")) target.closest("input")?.blur();
   const isPressing = target.matches("button") && ["Enter", " "].includes(event.key);
   if (!current || isPressing || target.closest("dialog, input, textarea, select")) return;
   const step = { "[": -1, "]": 1 }[event.key];

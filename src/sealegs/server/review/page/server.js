@@ -9,13 +9,14 @@ if (given) {
   history.replaceState(null, "", "/");
 }
 
+export class Unreachable extends Error {}
 export const server = { status: null, lost: null, listeners: [] };
 let timer, latestText, asked = 0;
 
 async function request(path, options) {
   const headers = sessionStorage.token ? { Authorization: `Bearer ${sessionStorage.token}` } : {};
   const reply = await fetch(path, { ...options, headers }).catch(() => {
-    throw new Error("sealegs is not running. Start the same command again; your answers are saved");
+    throw new Unreachable("sealegs is not running. Start the same command again; your answers are saved");
   });
   if (reply.status === 401) throw new Error("open the address that sealegs printed, which holds the token");
   if (!reply.ok) throw new Error((await reply.json().catch(() => ({}))).detail ?? reply.statusText);
