@@ -22,6 +22,7 @@ from PIL import Image
 from review_driver import browser, download, give, go, open_page, running_review, settled, shown_path
 
 COUNTS = (0, 20, 50, 100)
+EFFECT_SHOWN = "() => document.querySelector('#news').textContent.includes('changed')"
 IN_SIGHT_AND_DRAWN = """() => {
   const grid = document.querySelector(".grid").getBoundingClientRect();
   const seen = [...document.querySelectorAll(".tile")].filter((tile) => {
@@ -74,7 +75,7 @@ def accuracy(data: Path, _: Path, chromium) -> None:
 def seconds_until_drawn(page, action) -> float:
     started = time.perf_counter()
     action()
-    page.wait_for_function(IN_SIGHT_AND_DRAWN, polling=10)
+    page.wait_for_function(IN_SIGHT_AND_DRAWN, polling=25)
     return time.perf_counter() - started
 
 
@@ -108,7 +109,7 @@ def large(data: Path, store: Path, chromium) -> None:
         with running_review(folder, *flags) as (process, address):
             shown_path(page := open_page(chromium, address))
             start, acknowledged, shown = time.perf_counter() - started, [], []
-            for _ in range(20):
+            for _ in range(12):
                 page.keyboard.type("/" + labels[int(Path(shown_path(page)).stem)])
                 with page.expect_response("**/answer") as reply:
                     started = time.perf_counter()
@@ -116,9 +117,7 @@ def large(data: Path, store: Path, chromium) -> None:
                 acknowledged.append(time.perf_counter() - started)
                 assert reply.value.ok
                 page.wait_for_selector("#news .busy")
-                page.wait_for_function(
-                    "() => document.querySelector('#news').innerText.includes('changed')", polling=10
-                )
+                page.wait_for_function(EFFECT_SHOWN, polling=25, timeout=600_000)
                 shown.append(time.perf_counter() - started)
                 time.sleep(1)
             go(page, "Browse")
@@ -152,6 +151,7 @@ def memory_while_scrolling(page, server: psutil.Process) -> None:
         while len(seen) < goal:
             seconds_until_drawn(page, lambda: scroll(page))
             seen.update(page.eval_on_selector_all(".tile", "tiles => tiles.map((tile) => tile.dataset.row)"))
+        page.request_gc()
         memory = megabytes(server), megabytes(psutil.Process(), "chrom")
         print_row(f"{len(seen):,}", *memory, page.locator("*").count())
 

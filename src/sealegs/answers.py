@@ -4,12 +4,11 @@ import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import compress
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from sealegs.batch import Batch
 from sealegs.errors import SealegsError
@@ -19,8 +18,8 @@ MAX_ANSWERS = 50_000
 
 # Rounding moves an embedding less than this, and another precision less than the second.
 _SAME_IMAGE, _SAME_FILE = 0.9999, 0.97
-_DEVIATIONS_ALONG_THE_KEY = 5
-_ROWS_AT_A_TIME = 64
+_WIDEST_GAP = 2.1 * (1 - _SAME_IMAGE)
+_SKETCH_DIMENSIONS, _PAIRS_AT_A_TIME = 32, 2**20
 _FEATURES, _DIGESTS = "answers.", "answer_digests"
 
 
@@ -94,28 +93,28 @@ class Answers:
         places = torch.full([len(others)], -1)
         if not len(self) or not len(others):
             return places
-        theirs, (keys, order, ours) = others.images.embeddings, self._by_key
-        # Equal images have nearly equal keys, so each is compared with a narrow band and not with all.
-        reach = _DEVIATIONS_ALONG_THE_KEY * (2 * (1 - _SAME_IMAGE) / theirs.shape[1]) ** 0.5
-        their_keys = _keys(theirs)
-        for rows in their_keys.argsort().split(_ROWS_AT_A_TIME):
-            low, high = torch.searchsorted(keys, their_keys[rows[[0, -1]]] + torch.tensor([-reach, reach]))
-            if high > low:
-                same = theirs[rows] @ ours[low:high].T >= _SAME_IMAGE
-                places[rows] = torch.where(same, order[low:high], -1).amax(dim=1)
+        theirs, ours = others.images.embeddings, self.images.embeddings
+        # A projection brings no two images further apart, so it rules most pairs out at little cost.
+        sketches, own = _sketches(theirs), self._sketches
+        for rows in torch.arange(len(theirs)).split(max(_PAIRS_AT_A_TIME // len(ours), 1)):
+            gaps = torch.addmm(own.square().sum(dim=1), sketches[rows], own.T, alpha=-2)
+            room = _WIDEST_GAP - sketches[rows].square().sum(dim=1)
+            if (near := gaps.amin(dim=1) <= room).any():
+                columns = (gaps[near] <= room[near, None]).any(dim=0).nonzero()[:, 0]
+                same = theirs[rows[near]] @ ours[columns].T >= _SAME_IMAGE
+                places[rows[near]] = torch.where(same, columns, -1).amax(dim=1)
         for row, digests in enumerate(others.digests.tolist()):
             path, of_bytes = divmod(digests, 2**32)
             # A camera sends every frame under one name, so a path counts only where bytes are not known.
             for key in (("bytes", of_bytes), ("stored", path)) if of_bytes else (("path", path),):
                 for place in self._by_digest.get(key, ()):
-                    if place > places[row] and theirs[row] @ self.images.embeddings[place] >= _SAME_FILE:
+                    if place > places[row] and theirs[row] @ ours[place] >= _SAME_FILE:
                         places[row] = place
         return places
 
     @cached_property
-    def _by_key(self) -> tuple[Tensor, Tensor, Tensor]:
-        keys, order = _keys(embeddings := self.images.embeddings).sort()
-        return keys, order, embeddings[order]
+    def _sketches(self) -> Tensor:
+        return _sketches(self.images.embeddings)
 
     @cached_property
     def _by_digest(self) -> Mapping[tuple[str, int], list[int]]:
@@ -132,9 +131,15 @@ def _digests_of(row: Row) -> int:
     return zlib.crc32((row.path or "").encode(errors="replace")) // 2 * 2**32 + row.version % 2**32
 
 
-def _keys(embeddings: Tensor) -> Tensor:
-    direction = torch.randn(embeddings.shape[1], generator=torch.Generator().manual_seed(0))
-    return embeddings @ normalize(direction, dim=0)
+def _sketches(embeddings: Tensor) -> Tensor:
+    return embeddings @ _axes(embeddings.shape[1])
+
+
+@cache
+def _axes(dimensions: int) -> Tensor:
+    drawn = torch.randn(dimensions, _SKETCH_DIMENSIONS, generator=torch.Generator().manual_seed(0))
+    axes: Tensor = torch.linalg.qr(drawn).Q
+    return axes
 
 
 NO_ANSWERS = Answers(Batch({}), torch.zeros(0, dtype=torch.int64), ())

@@ -120,7 +120,7 @@ class Learning:
     def _learn(self, wanted: Wanted) -> None:
         self.images = images = self.images or EncodedImages(wanted.start, self._source, self._report)
         learned, self._learned = self._learned, None
-        if is_new := learned is None or learned.start is not wanted.start:
+        if learned is None or learned.start is not wanted.start:
             self._begin(wanted.start, images)
         elif gone := [
             row for row in learned.answers.keys() - wanted.answers.keys() if not images.rows[row].error
@@ -129,7 +129,7 @@ class Learning:
         # All are taught again, since a copy of an image may have shared its answer.
         images.teach(self._classifier, wanted.answers)
         results = self._results()
-        if is_new:
+        if len(images.rows) > _ROWS_AT_A_TIME:
             results = reporting(results, self._report, "Labelling", len(images.rows))
         self.labels, self._learned = Labels(results, self.labels), wanted
         self.round += 1

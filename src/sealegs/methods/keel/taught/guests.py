@@ -10,7 +10,8 @@ _AMPLE_SCENE = 1024
 def guests_for(answers: Answered, memory: RecentImages, latest: Batch) -> Batch:
     """The memory itself never depends on the answers, so their order beside `fit` or `step` cannot matter."""
     guests = memory.empty(len(latest) + _AMPLE_SCENE)
-    if _gate_misses_a_class(answers):
+    # An ample scene does as well with no guests, who would have every image worked out again.
+    if len(memory.images) < _AMPLE_SCENE and _gate_misses_a_class(answers):
         guests.add(memory.unseen(latest))
     if (room := _AMPLE_SCENE - len(memory.images) - len(guests.images)) > 0:
         spaced = answers.images[:: len(answers.images) // _AMPLE_SCENE + 1]
