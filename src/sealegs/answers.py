@@ -45,6 +45,11 @@ class Answers:
         return Answers(chunk.batch, digests, tuple(labels[row] for row in readable))
 
     @staticmethod
+    def blank(chunk: Chunk) -> "Answers":
+        """These stand for the chunk's readable images, which are to be looked up."""
+        return Answers.of(chunk, [None] * len(chunk))
+
+    @staticmethod
     def from_state(tensors: Mapping[str, Tensor], labels: Sequence[str | None]) -> "Answers":
         features = {
             name.removeprefix(_FEATURES): t for name, t in tensors.items() if name.startswith(_FEATURES)
@@ -78,15 +83,10 @@ class Answers:
         return Answers(Batch.join([kept.images, later.images]), digests, kept.labels + later.labels)
 
     def without(self, images: Iterable[Chunk]) -> "Answers":
-        chunk = Chunk.join(list(images))
-        return self.where(Answers.of(chunk, [None] * len(chunk)).places_of(self) < 0)
+        return self.where(Answers.blank(Chunk.join(list(images))).places_of(self) < 0)
 
     def without_repeats(self) -> "Answers":
         return self.where(self.places_of(self) <= torch.arange(len(self)))
-
-    def places_in(self, chunk: Chunk) -> Tensor:
-        """For each readable row, give the place of its answer, or -1."""
-        return self.places_of(Answers.of(chunk, [None] * len(chunk)))
 
     def places_of(self, others: "Answers") -> Tensor:
         """For each of their images, give the place of the last answer for it here, or -1."""
@@ -95,7 +95,7 @@ class Answers:
             return places
         theirs, ours = others.images.embeddings, self.images.embeddings
         # A projection brings no two images further apart, so it rules most pairs out at little cost.
-        sketches, own = _sketches(theirs), self._sketches
+        sketches, own = others._sketches, self._sketches
         for rows in torch.arange(len(theirs)).split(max(_PAIRS_AT_A_TIME // len(ours), 1)):
             gaps = torch.addmm(own.square().sum(dim=1), sketches[rows], own.T, alpha=-2)
             room = _WIDEST_GAP - sketches[rows].square().sum(dim=1)
@@ -114,7 +114,7 @@ class Answers:
 
     @cached_property
     def _sketches(self) -> Tensor:
-        return _sketches(self.images.embeddings)
+        return (embeddings := self.images.embeddings) @ _axes(embeddings.shape[1])
 
     @cached_property
     def _by_digest(self) -> Mapping[tuple[str, int], list[int]]:
@@ -129,10 +129,6 @@ class Answers:
 
 def _digests_of(row: Row) -> int:
     return zlib.crc32((row.path or "").encode(errors="replace")) // 2 * 2**32 + row.version % 2**32
-
-
-def _sketches(embeddings: Tensor) -> Tensor:
-    return embeddings @ _axes(embeddings.shape[1])
 
 
 @cache

@@ -22,7 +22,7 @@ from sealegs.model.devices import own_torch_modes
 from sealegs.result import Result
 from sealegs.rows import Chunk, Progress, rechunk, reporting
 
-_METHOD, _QUEUE = "method.", "queue."
+_METHOD, _QUEUE, _IMAGES = "method.", "queue.", "labeller.images"
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Labeller:
                 given, set_aside = method.judge_again(batch, notes)
             else:
                 given, set_aside = method.judge(batch, earlier)
-            taught = self._taught(chunk)
+            taught = self._taught(chunk, {} if notes is None else notes)
             strangers = frozenset(compress(readable, set_aside.tolist())).difference(taught)
             probabilities[readable] = self._by_class(self._checked(given, len(batch)))
             zero_shot[readable] = self.class_of_column[method.zero_shot_logits(batch).argmax(dim=1).tolist()]
@@ -84,7 +84,7 @@ class Labeller:
     @own_torch_modes()
     def unanswered(self, chunk: Chunk) -> Tensor:
         """Give the places of the images with no answer. Of several copies of one, it gives the last."""
-        images = Answers.of(chunk, [None] * len(chunk))
+        images = Answers.blank(chunk)
         is_last = images.places_of(images) <= torch.arange(len(images))
         return (is_last & (self.answers.places_of(images) < 0)).nonzero()[:, 0]
 
@@ -95,10 +95,11 @@ class Labeller:
             return []
         return self.method.suggest(candidates.to(self.method.model.device), count)
 
-    def _taught(self, chunk: Chunk) -> dict[int, int]:
+    def _taught(self, chunk: Chunk, notes: dict[str, Any]) -> dict[int, int]:
         if not self.answers:
             return {}
-        places = zip(chunk.readable(), self.answers.places_in(chunk).tolist(), strict=True)
+        notes[_IMAGES] = images = notes.get(_IMAGES) or Answers.blank(chunk)
+        places = zip(chunk.readable(), self.answers.places_of(images).tolist(), strict=True)
         return {row: self.class_of_label[self.answers.labels[place]] for row, place in places if place >= 0}
 
     def _checked(self, given: torch.Tensor, count: int) -> NDArray[np.float32]:

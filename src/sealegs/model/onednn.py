@@ -47,6 +47,8 @@ def has_bf16() -> bool:
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    # With a weight that has gaps, such as every fourth row of a matrix, it is a thousand times slower.
+    weight = weight if weight.T.is_contiguous() else weight.contiguous()
     product: Tensor = torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias, "none", [], "")
     return product
 
