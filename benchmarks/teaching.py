@@ -200,12 +200,17 @@ def cost(arguments: list[Path]) -> None:
                 first,
                 more,
                 _seconds(keel.suggest, images, 50),
-                _seconds(Tally, keel.iter_predict(images)),
+                _seconds(Tally, keel.iter_predict(images)) if answers == 1000 else None,
             )
             with tempfile.TemporaryDirectory() as scratch:
                 keel.save(state := Path(scratch, "state"))
                 memory = f"{peak_gigabytes():.1f}", f"{state.stat().st_size / 1e6:.0f} MB"
-            print_row(f"{size:,}", f"{keel.answer_count:,}", *(f"{each:.2f} s" for each in times), *memory)
+            print_row(
+                f"{size:,}",
+                f"{keel.answer_count:,}",
+                *(f"{each:.2f} s" if each else "" for each in times),
+                *memory,
+            )
 
 
 def _seconds(call, *arguments) -> float:

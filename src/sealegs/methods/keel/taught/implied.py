@@ -14,6 +14,7 @@ _SHARE_OF_THE_CONFIDENCE = 0.8
 _MOST_ACCURACY, _LEAST_ERROR = 0.95, 0.3
 _MOST_IMPLIED = 512
 _SAME_LOOK = 0.995
+_RANK_OF_UNSURE_LABELS, _CORE_FOR_EACH_CORRECTION, _LARGEST_CORE = 0.35, 2, 6
 _WEIGHT_OF_THE_NAMES, _WEIGHT_OF_THE_DOUBT = 0.6, 0.4
 _ACCURACY_OF_IDLE_NAMES, _NEARNESS_OF_CORRECTIONS = 0.2, (0.2, 0.5)
 
@@ -35,10 +36,28 @@ def implied_places(scene: Scene, answered: Sight, classes: Tensor) -> Tensor:
     near = kinship(own.looks.around, answered.looks.around[wrong])
     errors = max(1 - accuracy, _LEAST_ERROR) * near.mean(dim=1) / scene.density
     chances = scene.confidences(own) * (1 - errors).clamp(min=0)
-    chances *= (own.margins >= 0) & (dot_products(own.looks.own, answered.looks.own).amax(dim=1) < _SAME_LOOK)
+    free = (own.margins >= 0) & (dot_products(own.looks.own, answered.looks.own).amax(dim=1) < _SAME_LOOK)
     # Each image keeps its draw, so one more answer changes few of those that are chosen.
     draws = 1 - torch.rand(len(chances), generator=torch.Generator().manual_seed(0)).to(chances.device)
-    return (chances.square() / draws).topk(min(count, int(chances.count_nonzero()))).indices
+    drawn = (
+        ((chances * free).square() / draws).topk(min(count, int((chances * free).count_nonzero()))).indices
+    )
+    share = corrections / int(of_a_class.sum())
+    return torch.cat([drawn, _cores(scene, answered, wrong, free, share)]).unique()
+
+
+def _cores(scene: Scene, answered: Sight, wrong: Tensor, free: Tensor, share: float) -> Tensor:
+    """A class whose unsure labels were corrected keeps its surest, or two corrections could empty it."""
+    guesses, confidences = scene.own.scores.argmax(dim=1), scene.confidences(scene.own)
+    corrected, theirs = answered.scores[wrong].argmax(dim=1), scene.confidences(answered)[wrong]
+    cores = [guesses[:0]]
+    for k in corrected.unique().tolist():
+        members, own = (free & (guesses == k)).nonzero()[:, 0], theirs[corrected == k]
+        if len(members) and float((confidences[members, None] < own).float().mean()) < _RANK_OF_UNSURE_LABELS:
+            surer = members[confidences[members] > own.median()]
+            count = min(round(share * min(_CORE_FOR_EACH_CORRECTION * len(own), _LARGEST_CORE)), len(surer))
+            cores.append(surer[confidences[surer].topk(count).indices])
+    return torch.cat(cores)
 
 
 def _nearness_of_misses(scene: Scene, answered: Sight, classes: Tensor) -> Tensor:
