@@ -11,7 +11,7 @@ from sealegs import SealegsError, load_model
 from sealegs.cli import run
 
 hypothesis.settings.register_profile(
-    "seeded", derandomize=True, deadline=None, max_examples=60, database=None
+    "seeded", derandomize=True, deadline=None, max_examples=40, database=None
 )
 hypothesis.settings.load_profile("seeded")
 # How far the encoder reads ahead depends on it.

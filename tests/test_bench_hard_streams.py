@@ -71,7 +71,8 @@ def test_strangers_are_mixed_in_and_only_counted(labelled, tmp_path, model, mode
             for (_, rows), count, seed in zip(stream.parts, (120, 30), (0, 1), strict=True)
         ]
     )[stream.mix]
-    monkeypatch.setattr(Keel, "strangers", lambda _, frames, earlier: frames.embeddings[:, 0] > 0)
+    judge = Keel.judge
+    monkeypatch.setattr(Keel, "judge", lambda *given: (judge(*given)[0], given[1].embeddings[:, 0] > 0))
     record = Runner(tmp_path, device="cpu").run(stream, Contender("keel"), str(model_folder), "fit_predict")
     hits = Classifier(NAMES, "keel", model).fit_predict(Embeddings(x)).likeliest == stream.labels
     assert (record.scores.images, record.scores.accuracy) == (70, pytest.approx(100 * hits.sum() / 70))

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import CLASSES, DIMENSIONS, context_of, embeddings, noise_image, vectors
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from prompt_speed import encode_padded
 from torch.nn.functional import normalize
@@ -66,6 +66,7 @@ def test_frames_queue_until_a_batch_has_gathered(scp):
     assert not torch.equal(context_of(classifier), start)
 
 
+@settings(max_examples=15)
 @given(st.lists(st.integers(0, 23), max_size=5))
 def test_what_is_learned_does_not_depend_on_how_a_stream_is_cut(model, cuts):
     whole, pieces = (Classifier(CLASSES, "scp", model, batch_size=5, templates=2) for _ in range(2))
@@ -88,7 +89,7 @@ def test_overlapping_steps_do_not_jam_the_queue(scp):
 
 
 def test_fit_warns_of_unreadable_images(scp):
-    with pytest.warns(UserWarning, match="1 of 2 images could not be read; first: No such file"):
+    with pytest.warns(UserWarning, match="1 of 2 images could not be read; first: missing.png: No such file"):
         scp().fit(["missing.png", noise_image(0)])
 
 

@@ -18,15 +18,17 @@ from sealegs.cli import run
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page.read_text() for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
-# What needs a benchmark set or a cluster, and what CI does to get this far.
-NOT_RUN = re.compile(r"\bDATA\b|--data |--ray-address|^(ray|export|python3 -m venv|make|source|pip install) ")
+# These need a benchmark set or Ray, which has tests of its own, or are what CI does to get this far.
+NOT_RUN = re.compile(
+    r"\bDATA\b|--data |--ray|FILE\.parquet|^(ray|export|python3 -m venv|make|source|pip install) "
+)
 
 
 def examples(page):
     for language, code in re.findall(r"^```(sh|python)\n(.*?)^```", PAGES[page], re.M | re.S):
-        if language == "python":
+        if language == "python" and "ray_cluster" not in code:
             yield language, code
-        else:
+        elif language == "sh":
             yield from (
                 (language, line) for line in code.replace("\\\n", "").splitlines() if not NOT_RUN.search(line)
             )
@@ -40,7 +42,6 @@ def readers_folder(photos, monkeypatch, tmp_path_factory):
     monkeypatch.setenv("SEALEGS_CACHE", str(tmp_path_factory.getbasetemp() / "docs-cache"))
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     monkeypatch.setenv("CURL_HOME", ".")
-    monkeypatch.delenv("RAY_ADDRESS", raising=False)
     sample = demo.load_sample()
     monkeypatch.setattr(demo, "load_sample", lambda: demo.Sample(sample.images[:20], sample.labels[:20]))
     for source, copy in {
@@ -69,9 +70,7 @@ def test_the_examples_run(page):
     with ExitStack() as background:
         for language, code in examples(page):
             code = code.replace("8000", port)
-            if language == "python" and "ray_cluster" in code:
-                subprocess.run([sys.executable, "-c", code], check=True)
-            elif language == "python":
+            if language == "python":
                 exec(code, names)
             elif (words := shlex.split(code, comments=True))[:2] == ["sealegs", "serve"]:
                 server = background.enter_context(subprocess.Popen(words, stderr=subprocess.PIPE, text=True))
@@ -80,7 +79,7 @@ def test_the_examples_run(page):
             elif words[:2] == ["sealegs", "review"]:
                 with mock.patch("sealegs.serve_review", lambda review, **_: review.wait(), create=True):
                     assert run(words[1:]) == 0, code
-            elif words[0] == "sealegs" and not re.search(r"[*|]|--ray", code):
+            elif words[0] == "sealegs" and not re.search(r"[*|]", code):
                 assert run(words[1:]) == 0, code  # in this process, to spare importing torch again
             else:
                 subprocess.run(["bash", "-o", "pipefail", "-c", code], check=True)

@@ -43,7 +43,8 @@ def implied_places(scene: Scene, answered: Sight, classes: Tensor) -> Tensor:
         ((chances * free).square() / draws).topk(min(count, int((chances * free).count_nonzero()))).indices
     )
     share = corrections / int(of_a_class.sum())
-    return torch.cat([drawn, _cores(scene, answered, wrong, free, share)]).unique()
+    places: Tensor = torch.cat([drawn, _cores(scene, answered, wrong, free, share)]).unique()
+    return places
 
 
 def _cores(scene: Scene, answered: Sight, wrong: Tensor, free: Tensor, share: float) -> Tensor:

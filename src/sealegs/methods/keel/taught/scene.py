@@ -101,4 +101,5 @@ def kinship(looks: Tensor, others: Tensor) -> Tensor:
 
 
 def _side_by_side(images: Batch) -> Tensor:
-    return torch.cat(list(images.tensors.values()), dim=1)
+    """A state file gives the features in another order than the encoder does."""
+    return torch.cat([images.tensors[name] for name in sorted(images.tensors)], dim=1)
