@@ -151,7 +151,6 @@ def memory_while_scrolling(page, server: psutil.Process) -> None:
         while len(seen) < goal:
             seconds_until_drawn(page, lambda: scroll(page))
             seen.update(page.eval_on_selector_all(".tile", "tiles => tiles.map((tile) => tile.dataset.row)"))
-        page.request_gc()
         memory = megabytes(server), megabytes(psutil.Process(), "chrom")
         print_row(f"{len(seen):,}", *memory, page.locator("*").count())
 
