@@ -76,7 +76,7 @@ class Answers:
 
     def then(self, later: "Answers") -> "Answers":
         """Add answers. Each replaces any earlier one for its image."""
-        later = later.without_repeats()
+        later = later.where(later.last_of_their_images())
         kept = self.where(later.places_of(self) < 0)
         check_answer_count(len(kept) + len(later))
         digests = torch.cat([kept.digests, later.digests])
@@ -85,8 +85,8 @@ class Answers:
     def without(self, images: Iterable[Chunk]) -> "Answers":
         return self.where(Answers.blank(Chunk.join(list(images))).places_of(self) < 0)
 
-    def without_repeats(self) -> "Answers":
-        return self.where(self.places_of(self) <= torch.arange(len(self)))
+    def last_of_their_images(self) -> Tensor:
+        return self.places_of(self) <= torch.arange(len(self))
 
     def places_of(self, others: "Answers") -> Tensor:
         """For each of their images, give the place of the last answer for it here, or -1."""

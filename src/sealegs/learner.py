@@ -85,8 +85,7 @@ class Labeller:
     def unanswered(self, chunk: Chunk) -> Tensor:
         """Give the places of the images with no answer. Of several copies of one, it gives the last."""
         images = Answers.blank(chunk)
-        is_last = images.places_of(images) <= torch.arange(len(images))
-        return (is_last & (self.answers.places_of(images) < 0)).nonzero()[:, 0]
+        return (images.last_of_their_images() & (self.answers.places_of(images) < 0)).nonzero()[:, 0]
 
     @own_torch_modes()
     def suggest(self, candidates: Batch, count: int) -> list[int]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from sealegs.errors import SealegsError, count, quoted
 from sealegs.inputs.classes import ClassSpec
-from sealegs.inputs.source import Inputs, Item, Source, as_source
+from sealegs.inputs.source import Inputs, Item, Source, as_repeatable_source
 from sealegs.result import Result, warning_for
 from sealegs.rows import FileCounts
 
@@ -74,8 +74,7 @@ class Tally:
 
     def source_of(self, images: Inputs) -> Source:
         """Take the images behind these rows, and refuse at once any that plainly are not those."""
-        if (source := as_source(images)).is_live:
-            raise SealegsError("the images are read again, so give a list or a source, not an iterator")
+        source = as_repeatable_source(images)
         if source.size not in (None, len(self)):
             raise SealegsError(f"the result has {len(self):,} rows, and these are {source.size:,} images")
         return source

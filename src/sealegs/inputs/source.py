@@ -249,6 +249,12 @@ def as_source(images: Inputs) -> Source:
     return source
 
 
+def as_repeatable_source(images: Inputs) -> Source:
+    if (source := as_source(images)).is_live:
+        raise SealegsError("the images are read again, so give a list or a source, not an iterator")
+    return source
+
+
 def _given(content: Content) -> Content:
     return content
 

@@ -3,7 +3,7 @@
 import codecs
 import csv
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain, count
 from pathlib import Path
 
@@ -45,9 +45,9 @@ def write_questions(
     if lacking := [row for row in rows if not paths.get(row)]:
         raise SealegsError(f"there is no path for row {lacking[0]!r}, by which to ask about it")
     codes, width = tally.adapted, 3 if guesses else 2
-    # Without the mark, Excel would misread a name that is not ASCII, and save it so.
+    encoding = encoding_for(chain(filter(None, paths.values()), tally.names))
     with write_atomically(path) as file:
-        writer = csv.writer(codecs.getwriter("utf-8" if _is_ascii(paths, tally) else "utf-8-sig")(file))
+        writer = csv.writer(codecs.getwriter(encoding)(file))
         writer.writerow(["path", "label", "guess"][:width])
         for row in rows:
             guess = None if codes[row] == FAILED else tally.names[codes[row]]
@@ -59,8 +59,9 @@ def path_cell(path: str) -> str:
     return as_text(f"./{path}/" if path != path.strip() else path, "./")
 
 
-def _is_ascii(paths: dict[int, str | None], tally: Tally) -> bool:
-    return all(text.isascii() for text in chain(filter(None, paths.values()), tally.names))
+def encoding_for(texts: Iterable[str]) -> str:
+    """Without a byte order mark, Excel would misread a name that is not ASCII, and save it so."""
+    return "utf-8" if all(map(str.isascii, texts)) else "utf-8-sig"
 
 
 def unused_name(stem: str) -> Path:

@@ -11,7 +11,7 @@ from typing import Self
 from sealegs.classifier import Classifier
 from sealegs.errors import SealegsError, quoted
 from sealegs.inputs.classes import ClassSpec
-from sealegs.inputs.source import Inputs, as_source
+from sealegs.inputs.source import Inputs, as_repeatable_source
 from sealegs.result import check_confidence
 from sealegs.reviewing.answer_file import UNANSWERED
 from sealegs.reviewing.finished import Finished
@@ -80,9 +80,7 @@ class Review:
         check_confidence(min_confidence)
         if min_accuracy is not None:
             check_accuracy(min_accuracy)
-        self.source, self.answers_file = as_source(images), Path(answers)
-        if self.source.is_live:
-            raise SealegsError("the images are read again, so give a list or a source, not an iterator")
+        self.source, self.answers_file = as_repeatable_source(images), Path(answers)
         self.checks_file = Path(checks or f"{self.answers_file.with_suffix('')}.audit.csv")
         self._settings = Settings(frozen, min_confidence, min_accuracy)
         self._lock, self._changing_classes = threading.RLock(), threading.Lock()

@@ -17,7 +17,7 @@ from sealegs.inputs.sheets import read_text
 from sealegs.inputs.source import Source
 from sealegs.inputs.spellings import Spellings
 from sealegs.outputs.destinations import check_file
-from sealegs.outputs.questions import path_cell
+from sealegs.outputs.questions import encoding_for, path_cell
 from sealegs.outputs.table import as_text
 from sealegs.scoring.label_files import MAX_FILE_MEBIBYTES, known_in, label_sheet
 from sealegs.scoring.truth import rows_in
@@ -125,8 +125,7 @@ class AnswerFile:
         )
         try:
             with write_atomically(self.path) as file:
-                # Without the mark, Excel would misread a name that is not ASCII, and save it so.
-                file.write(text.getvalue().encode("utf-8" if text.getvalue().isascii() else "utf-8-sig"))
+                file.write((content := text.getvalue()).encode(encoding_for([content])))
         except OSError as error:
             raise SealegsError(f"cannot write {self.path}: {brief(error)}") from error
         self._take(lines, self._current_stamp())

@@ -12,7 +12,7 @@ from sealegs.errors import SealegsError, count, quoted
 from sealegs.inputs.classes import ClassSpec, as_classes
 from sealegs.inputs.loose_files import Files
 from sealegs.inputs.selection import Selection
-from sealegs.inputs.source import Inputs, Item, Source, as_source, digest
+from sealegs.inputs.source import Inputs, Item, Source, as_repeatable_source, as_source, digest
 from sealegs.inputs.spellings import HOW_TO_SAY_NONE, Spellings, nearest_spelling
 from sealegs.scoring.label_files import Known, questions_left_blank, read_labels
 from sealegs.scoring.matching import rows_by_content, rows_by_path
@@ -102,9 +102,7 @@ def rows_left_blank(paths: Iterable[Path], source: Source) -> set[int]:
 
 def rows_in(source: Source, known: Sequence[Known]) -> dict[int, int]:
     """Map every place in `known` to a row, or else refuse the first path that is not in the source."""
-    if source.is_live:
-        raise SealegsError("the images are read again, so give a list or a source, not an iterator")
-    rows = rows_by_path(known, source)
+    rows = rows_by_path(known, as_repeatable_source(source))
     if absent := [each for place, each in enumerate(known) if place not in rows]:
         hint = nearest_spelling(absent[0].path, (item.path for item in source.items() if item.path))
         more = f", and nor are {len(absent) - 1:,} more" if absent[1:] else ""
