@@ -23,5 +23,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.extras: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -e ".[bench,heic,ray,serve,dev]"
+	$(BIN)/pip install -e ".[bench,heic,ray,serve,video,dev]"
 	touch $@ .venv/.base

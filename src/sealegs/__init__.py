@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from sealegs.outputs.embedding_file import write_embeddings as write_embeddings
     from sealegs.outputs.questions import write_questions as write_questions
     from sealegs.outputs.report import write_report as write_report
+    from sealegs.outputs.segments import write_segments as write_segments
     from sealegs.outputs.table import TableWriter as TableWriter
     from sealegs.outputs.table import write_table as write_table
     from sealegs.result import Result as Result
@@ -72,6 +73,7 @@ _NAMES_IN = {
     "outputs.embedding_file": ["write_embeddings"],
     "outputs.questions": ["write_questions"],
     "outputs.report": ["write_report"],
+    "outputs.segments": ["write_segments"],
     "outputs.table": ["TableWriter", "write_table"],
     "result": ["Result"],
     "reviewing": ["Review"],

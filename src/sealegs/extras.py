@@ -9,6 +9,7 @@ from sealegs.errors import SealegsError, brief
 _PACKAGES = {
     "serve": ("fastapi", "prometheus_client", "python_multipart"),
     "ray": ("ray", "pandas"),
+    "video": ("av",),
 }
 
 

@@ -41,6 +41,7 @@ class Result:
         confidences: Each row's highest probability.
         zero_shot_labels: The labels of the model alone, with no adaptation.
         paths: Each image's path, or None if it has none.
+        times: Each frame's seconds from the start of its clip, and None for any other image.
         errors: The cause of each failure, and otherwise None.
         warning: What to do if the model seems unable to tell the classes apart, and otherwise None.
 
@@ -62,6 +63,8 @@ class Result:
     taught: Mapping[int, int] = field(default_factory=dict)
     """For the number of each row with an answer, this is its class, or -1 for "none of these"."""
     methods_warning: str | None = None
+    has_times: bool = False
+    """Whether its source has clips. Every piece of a table must have the same columns."""
 
     @staticmethod
     def join(pieces: Sequence["Result"]) -> "Result":
@@ -75,6 +78,7 @@ class Result:
             pieces[0],
             strangers=frozenset(start + row for piece, start in placed for row in piece.strangers),
             taught={start + row: k for piece, start in placed for row, k in piece.taught.items()},
+            has_times=any(piece.has_times for piece in pieces),
             methods_warning=pieces[-1].methods_warning,
             rows=[row for piece in pieces for row in piece.rows],
             probabilities=np.concatenate([piece.probabilities for piece in pieces]),
@@ -98,6 +102,10 @@ class Result:
     @cached_property
     def paths(self) -> list[str | None]:
         return [row.path for row in self.rows]
+
+    @cached_property
+    def times(self) -> list[float | None]:
+        return [row.time for row in self.rows]
 
     @cached_property
     def errors(self) -> list[str | None]:
@@ -169,6 +177,7 @@ class Result:
             "zero_shot_label": self.zero_shot_labels,
             "error": self.errors,
             "status": self.statuses,
+            **({"time": self.times} if self.has_times else {}),
         }
         remaining, places = self.probabilities.copy() if top_k else self.probabilities, np.arange(len(self))
         for rank in range(1, min(top_k, len(self.classes)) + 1):
@@ -181,7 +190,9 @@ class Result:
     def to_arrow(self, top_k: int = 0) -> Any:
         """Give the table as a `pyarrow.Table`. `top_k` adds that many of each row's likeliest classes."""
         columns = self.to_columns(top_k)
-        types = {name: pa.float64() if name.startswith("confidence") else pa.string() for name in columns}
+        types = {
+            name: pa.float64() if name.startswith(("confidence", "time")) else pa.string() for name in columns
+        }
         return pa.table(columns, schema=pa.schema(types))
 
     def to_pandas(self, top_k: int = 0) -> Any:

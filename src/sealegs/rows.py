@@ -17,6 +17,10 @@ _Piece = TypeVar("_Piece", bound=Sized)
 
 _FAILURES_KEPT = 200
 _KINDS_SHOWN = 4
+VIDEO_EXTENSIONS = {
+    *(".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts", ".mpg", ".mpeg"),
+    *(".wmv", ".asf", ".flv", ".ogv", ".mxf", ".h264", ".264", ".h265", ".265", ".hevc"),
+}
 
 
 class Row(NamedTuple):
@@ -27,6 +31,9 @@ class Row(NamedTuple):
     version: int = 0
     """`Item.check_unchanged` compares the input with this later."""
     from_cache: bool = False
+    time: float | None = None
+    """A frame of a clip stands for the seconds from this to `end`."""
+    end: float | None = None
 
 
 @dataclass(frozen=True)
@@ -106,7 +113,8 @@ def describe_skipped(skipped: Mapping[str, int]) -> str:
     parts = [f"{skipped[kind]:,} {kind}" for kind in kinds[:_KINDS_SHOWN]]
     if others := sum(skipped[kind] for kind in kinds[_KINDS_SHOWN:]):
         parts.append(f"{others:,} of other kinds")
-    return ", ".join(parts)
+    hint = "; clips in a folder are read only with --fps, such as --fps 1"
+    return ", ".join(parts) + (hint if VIDEO_EXTENSIONS.intersection(kinds) else "")
 
 
 def rechunk(chunks: Iterable[Chunk], size: int, first: Iterable[int] = ()) -> Iterator[Chunk]:

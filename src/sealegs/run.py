@@ -70,7 +70,7 @@ class Run:
         if not resume:
             self.learner.announce(self.source.size if flush else None)
         chunks = self.chunks("Labelling")
-        return warning_at_the_end(self.learner.follow(chunks, self.classifier.labeller, flush=flush))
+        return self._finished(self.learner.follow(chunks, self.classifier.labeller, flush=flush))
 
     def predict(self) -> Iterator[Result]:
         sizes = (_LIVE_FRAMES, ()) if self.source.is_live else (_LATER_CHUNKS, _FIRST_CHUNKS)
@@ -140,9 +140,12 @@ class Run:
         classifier = self.classifier
         if (together := classifier.method.rows_together) > 1:
             chunks = rechunk(chunks, together)
-        return warning_at_the_end(
+        return self._finished(
             self.cluster.label(classifier, chunks) if self.cluster else map(classifier.labeller.label, chunks)
         )
+
+    def _finished(self, pieces: Iterable[Result]) -> Iterator[Result]:
+        return warning_at_the_end(replace(piece, has_times=self.source.has_times) for piece in pieces)
 
 
 def check_teachable(classifier: "Classifier") -> None:

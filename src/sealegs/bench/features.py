@@ -39,7 +39,7 @@ class StreamSource(Source):
         self.size = len(stream) - done
 
     def items(self) -> Iterator[Item]:
-        return (with_no_image(place, None) for place in range(self._done, len(self._stream)))
+        return (with_no_image(place, Row(None)) for place in range(self._done, len(self._stream)))
 
     def stored_chunks(self, model: Model, features: Mapping[str, Feature]) -> Iterator[Chunk]:
         if (mix := self._stream.mix) is None:

@@ -35,6 +35,7 @@ def classify(
     ] = None,
     top_k: Annotated[int, flag("K", "Add the K likeliest classes to the table.", min=0)] = 0,
     report: Annotated[Path | None, flag("OUT.html", "Write a page with thumbnails.")] = None,
+    segments: Annotated[Path | None, flag("OUT.csv", "Write each clip's stretches of one label.")] = None,
     link_into: Annotated[Path | None, flag("FOLDER", "Make class folders of links to the images.")] = None,
     copy_into: Annotated[Path | None, flag("FOLDER", "Make class folders of copies of the images.")] = None,
     labels: Annotated[
@@ -72,6 +73,7 @@ def classify(
     device: flags.Device = "auto",
     precision: flags.Precision = "auto",
     image_column: flags.ImageColumn = None,
+    fps: flags.Fps = None,
     cache: flags.Cache = None,
     no_cache: flags.NoCache = False,
     ray: flags.Ray = False,
@@ -104,6 +106,7 @@ def classify(
         write_class_folders,
         write_questions,
         write_report,
+        write_segments,
     )
     from sealegs.outputs import destinations
     from sealegs.outputs.questions import unused_name
@@ -116,7 +119,7 @@ def classify(
     if min_accuracy is not None:
         check_accuracy(min_accuracy)
     with show_status("Listing the images"):
-        source = open_source(*sources, image_column=image_column)
+        source = open_source(*sources, image_column=image_column, fps=fps)
     started, folders, labels, truth = time.monotonic(), link_into or copy_into, labels or [], truth or []
     ask_into = (ask_into or unused_name("ask")) if ask else None
     audit_into = (audit_into or unused_name("audit")) if audit else None
@@ -129,6 +132,7 @@ def classify(
         link=bool(link_into),
         inputs=[*labels, *truth, classes_file, load_state],
         questions=[path for path in (ask_into, audit_into) if path],
+        segments=segments,
     )
     with show_loading():
         classifier = flags.classifier_from(load_state, specs, method, options, model, seed, loading)
@@ -171,6 +175,8 @@ def classify(
         except NothingToScoreError as error:
             can_score, scored = False, [f"Nothing was scored: {error}."]
         scored += [str(threshold)] if threshold else []
+        if segments:
+            write_segments(tally, source, segments)
         if report:
             write_report(tally, source, report, truth=true_labels if can_score else None, progress=progress)
         if folders:

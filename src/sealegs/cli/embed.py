@@ -17,6 +17,7 @@ def embed(
     device: flags.Device = "auto",
     precision: flags.Precision = "auto",
     image_column: flags.ImageColumn = None,
+    fps: flags.Fps = None,
     cache: flags.Cache = None,
     no_cache: flags.NoCache = False,
     ray: flags.Ray = False,
@@ -34,7 +35,7 @@ def embed(
     from sealegs.outputs.destinations import check_embedding_file
 
     with show_status("Listing the images"):
-        source = open_source(*sources, image_column=image_column)
+        source = open_source(*sources, image_column=image_column, fps=fps)
     check_embedding_file(output, source)
     remove_drafts(output)
     started = time.monotonic()

@@ -70,10 +70,14 @@ Sources = Annotated[
     list[str],
     typer.Argument(
         metavar="SOURCE...",
-        help="Folders, images, .txt lists of paths (- is standard input), .zip, .tar or .parquet files.",
+        help="Folders, images, clips, .txt lists of paths (- is standard input), .zip, .tar or .parquet.",
     ),
 ]
 ImageColumn = Annotated[str | None, flag("NAME", "If a Parquet source has several.", "--image-column")]
+Fps = Annotated[
+    float | None,
+    flag("R", "Frames to take from each second of a clip.", "--fps", show_default="1, and none in a folder"),
+]
 Cache = Annotated[
     Path | None,
     flag(

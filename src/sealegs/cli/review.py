@@ -47,6 +47,7 @@ def review(
     device: flags.Device = "auto",
     precision: flags.Precision = "auto",
     image_column: flags.ImageColumn = None,
+    fps: flags.Fps = None,
     cache: flags.Cache = None,
     no_cache: flags.NoCache = False,
 ) -> None:
@@ -63,7 +64,7 @@ def review(
     from sealegs import Review, open_source, serve_review
 
     with show_status("Listing the images"):
-        source = open_source(*sources, image_column=image_column)
+        source = open_source(*sources, image_column=image_column, fps=fps)
     with show_loading():
         classifier = flags.classifier_from(load_state, specs, method, options, model, seed, loading)
         session = Review(
@@ -79,7 +80,7 @@ def review(
     others = [
         *_words(min_confidence=min_confidence or None, min_accuracy=min_accuracy, method=method, model=model),
         *(word for setting in settings or () for word in ("--set", setting)),
-        *_words(load_state=load_state, frozen=frozen, seed=seed, image_column=image_column),
+        *_words(load_state=load_state, frozen=frozen, seed=seed, image_column=image_column, fps=fps),
         *_words(
             device=_unless_auto(device), precision=_unless_auto(precision), cache=cache, no_cache=no_cache
         ),

@@ -66,7 +66,11 @@ def shards_of(folder: Path, portion: Shard | Source) -> Iterator[Shard]:
     for item in map(Item.detached, portion.items()):
         items.append(item)
         with suppress(SealegsError):
-            size += len(content) if not item.file and isinstance(content := item.load(), bytes) else 0
+            size += (
+                len(content)
+                if not (item.file or item.frame) and isinstance(content := item.load(), bytes)
+                else 0
+            )
         if len(items) == _MEMBERS or size >= _MEMBER_BYTES:
             yield Shard(items)
             items, size = [], 0
@@ -124,8 +128,9 @@ class Encoding:
 
         def encode_shard(shard: Shard) -> EncodedShard:
             chunk = Chunk.join(list(encode(Images(shard.items), model, features)))
-            failed = (item.file for item, row in zip(shard.items, chunk.rows, strict=True) if row.error)
-            unseen = [file for file in failed if file and not os.path.lexists(file)]
+            failed = (item for item, row in zip(shard.items, chunk.rows, strict=True) if row.error)
+            files = (item.frame.clip if item.frame else item.file for item in failed)
+            unseen = [file for file in files if file and not os.path.lexists(file)]
             return EncodedShard(chunk, shard.skipped, model.description, unseen)
 
         return encode_shard

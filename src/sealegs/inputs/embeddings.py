@@ -2,9 +2,8 @@
 
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from sealegs.batch import EMBEDDING, Batch, Feature
 from sealegs.errors import SealegsError, brief
 from sealegs.inputs.parquet import open_parquet
-from sealegs.inputs.source import Item, Source
+from sealegs.inputs.source import Frame, Item, Source
 from sealegs.model.backbones import BACKBONES, SECOND_ENCODERS, RecordedModel
 from sealegs.model.clip import Model
 from sealegs.rows import Chunk, Row
@@ -24,8 +23,10 @@ FORMAT_VERSION = "1"
 VERSION_KEY = "sealegs_embeddings_version"
 MODEL_KEY = "model"
 FINGERPRINT_KEY = "model_fingerprint"
+TIME_COLUMNS = ("time", "time_end")
 
 _ROWS_AT_A_TIME = 1024
+_NO_DIRECTION = "the embedding is missing, zero or not finite"
 
 
 class Embeddings(Source):
@@ -57,7 +58,7 @@ class Embeddings(Source):
         return len(self.array)
 
     def items(self) -> Iterator[Item]:
-        return (with_no_image(place, None) for place in range(len(self)))
+        return (with_no_image(place, Row(None)) for place in range(len(self)))
 
     def stored_chunks(self, model: Model, features: Mapping[str, Feature]) -> Iterator[Chunk]:
         widths = _stored_widths(features, self._arrays.keys())
@@ -65,8 +66,7 @@ class Embeddings(Source):
             _check_width(name, self._arrays[name].shape[1], width, model)
         for start in range(0, len(self), _ROWS_AT_A_TIME):
             vectors = {name: self._arrays[name][start : start + _ROWS_AT_A_TIME] for name in widths}
-            blanks = [None] * len(vectors[EMBEDDING])
-            yield _chunk(blanks, blanks, vectors)
+            yield _chunk([Row(None)] * len(vectors[EMBEDDING]), vectors)
 
 
 class EmbeddingFile(Source):
@@ -113,24 +113,36 @@ class EmbeddingFile(Source):
             raise SealegsError(f"the embedding column of {self.path} must hold lists of numbers")
         if not self.size:
             raise SealegsError(f"{self.path} has no rows")
+        self.has_times = VERSION_KEY in self._metadata and {*TIME_COLUMNS} <= {*schema.names}
+        self._time_columns = TIME_COLUMNS if self.has_times else ()
 
     def items(self) -> Iterator[Item]:
         with open_parquet(self.path) as file:
-            batches = file.iter_batches(_ROWS_AT_A_TIME, columns=["path"])
-            for place, path in enumerate(path for records in batches for path in _texts(records["path"])):
-                yield with_no_image(place, path)
+            batches = file.iter_batches(_ROWS_AT_A_TIME, columns=["path", *self._time_columns])
+            for place, row in enumerate(row for records in batches for row in self._rows(records)):
+                yield with_no_image(place, row)
+
+    def _rows(self, records: Any) -> list[Row]:
+        nothing = [None] * len(records)
+        causes = _texts(records["error"]) if "error" in records.schema.names else nothing
+        times = [records[name].to_pylist() for name in self._time_columns] or [nothing, nothing]
+        return [
+            Row(path, cause, time=time, end=end)
+            for path, cause, time, end in zip(_texts(records["path"]), causes, *times, strict=True)
+        ]
 
     def stored_chunks(self, model: Model, features: Mapping[str, Feature]) -> Iterator[Chunk]:
         if self.recorded_model:
             model.check_made(self.recorded_model)
         widths = _stored_widths(features, self.features)
         with open_parquet(self.path) as file:
-            for records in file.iter_batches(_ROWS_AT_A_TIME, columns=[*self._texts, *widths]):
+            for records in file.iter_batches(
+                _ROWS_AT_A_TIME, columns=[*self._texts, *self._time_columns, *widths]
+            ):
                 vectors = {
                     name: _vectors(records[name], name, width, model) for name, width in widths.items()
                 }
-                causes = _texts(records["error"]) if "error" in self._texts else [None] * len(records)
-                yield _chunk(_texts(records["path"]), causes, vectors)
+                yield _chunk(self._rows(records), vectors)
 
     def column(self, name: str) -> list[Any] | None:
         """Read the values of another column, if the file has one by that name."""
@@ -149,10 +161,10 @@ class Encoded(Source):
             "the encoding of these images", model.name, model.fingerprint
         )
         self._recipes = {name: feature.recipe for name, feature in features.items()}
-        self.size = len(chunk)
+        self.size, self.has_times = len(chunk), any(row.time is not None for row in chunk.rows)
 
     def items(self) -> Iterator[Item]:
-        return (with_no_image(place, row.path) for place, row in enumerate(self._chunk.rows))
+        return (with_no_image(place, row) for place, row in enumerate(self._chunk.rows))
 
     def stored_chunks(self, model: Model, features: Mapping[str, Feature]) -> Iterator[Chunk]:
         model.check_made(self.recorded_model)
@@ -162,8 +174,13 @@ class Encoded(Source):
         yield Chunk(self._chunk.rows, Batch({name: tensors[name] for name in features if tensors}))
 
 
-def with_no_image(place: int, path: str | None) -> Item:
-    return replace(Item.failed(path or str(place), "only its embedding is stored"), has_path=path is not None)
+def with_no_image(place: int, row: Row) -> Item:
+    frame = None if row.time is None or row.end is None else Frame(row.time, row.end)
+    return Item(row.path or str(place), _no_image, has_path=row.path is not None, frame=frame)
+
+
+def _no_image() -> NoReturn:
+    raise SealegsError("only its embedding is stored")
 
 
 def _as_matrix(array: ArrayLike | torch.Tensor) -> NDArray[Any]:
@@ -216,9 +233,7 @@ def _check_width(name: str, found: int, width: int, model: Model) -> None:
     )
 
 
-def _chunk(
-    paths: Sequence[str | None], causes: Sequence[str | None], vectors: Mapping[str, NDArray[Any]]
-) -> Chunk:
+def _chunk(given: Sequence[Row], vectors: Mapping[str, NDArray[Any]]) -> Chunk:
     """Scale vectors to unit length. One with no direction fails, with its stored cause if it has one."""
     with np.errstate(over="ignore"):
         lengths = np.stack([np.linalg.norm(rows.astype(np.float64), axis=1) for rows in vectors.values()])
@@ -230,8 +245,8 @@ def _chunk(
         for (name, rows), own in zip(vectors.items(), lengths, strict=True)
     }
     rows = [
-        Row(path, None if ok else cause or "the embedding is missing, zero or not finite")
-        for path, ok, cause in zip(paths, usable.tolist(), causes, strict=True)
+        row if ok and row.error is None else row._replace(error=None if ok else row.error or _NO_DIRECTION)
+        for row, ok in zip(given, usable.tolist(), strict=True)
     ]
     return Chunk(rows, Batch(units))
 

@@ -21,7 +21,7 @@ from sealegs.cache import choose_cache
 from sealegs.errors import SealegsError, UnreadableImageError
 from sealegs.inputs.decoding import Content, decode, decoded, is_whole_and_shallow
 from sealegs.inputs.feature_store import Arrays, FeatureStore
-from sealegs.inputs.source import Item, Source, digest, version_of
+from sealegs.inputs.source import Frame, Item, Source, digest, version_of
 from sealegs.model import workers
 from sealegs.model.clip import Model
 from sealegs.rows import Chunk, Row
@@ -61,6 +61,7 @@ class _Entry:
 
     path: str | None
     stamp: bytes | None = None
+    frame: Frame | None = None
     digest: bytes | None = None
     error: str | None = None
     arrays: Arrays = field(default_factory=dict)
@@ -70,6 +71,10 @@ class _Entry:
     """This is an earlier entry with the same bytes, which was still being encoded."""
     has_new_stamp: bool = False
     has_new_arrays: bool = False
+
+    def row(self) -> Row:
+        from_cache, times = not (self.prepared or self.error), self.frame[:2] if self.frame else ()
+        return Row(self.path, self.error, version_of(self.stamp, self.digest), from_cache, *times)
 
 
 class _Encoder:
@@ -101,7 +106,7 @@ class _Encoder:
 
     def add(self, item: Item) -> None:
         # The stamp comes before the read, so that a change meanwhile makes it stale and not wrong.
-        self._gathering.append(entry := _Entry(item.path, item.current_stamp()))
+        self._gathering.append(entry := _Entry(item.path, item.current_stamp(), item.frame))
         try:
             self._begin(entry, item)
         except UnreadableImageError as error:
@@ -132,7 +137,8 @@ class _Encoder:
 
     def _begin(self, entry: _Entry, item: Item) -> None:
         store, wanted = self._store if item.is_cached else None, len(self._features)
-        known = store.digest_of(entry.stamp) if store and entry.stamp else None
+        entry.digest = item.frame and item.frame.digest
+        known = store.digest_of(entry.stamp) if store and entry.stamp else entry.digest
         if store and known and len(arrays := store.get(known)) == wanted:
             entry.digest, entry.arrays = known, arrays
             return
@@ -141,10 +147,12 @@ class _Encoder:
             entry.digest = digest(content)
             if store and self._is_stored(entry, content, store):
                 return
+        elif store and entry.digest:
+            entry.has_new_stamp = entry.has_new_arrays = True
         # Files wait as bytes until they are decoded, so only a few may wait.
         if len(self._decoding) >= 2 * self._cores:
             wait([self._decoding.popleft()])
-        if not isinstance(content, bytes):
+        if not isinstance(content, bytes) and not item.frame:
             # The image is copied now, because a camera may write its next frame into the same array.
             image = decode(content)
             content = image.copy() if image is content else image
@@ -199,10 +207,7 @@ class _Encoder:
         tensors = {
             name: torch.from_numpy(np.stack([each[name] for each in read])) for name in self._features if read
         }
-        rows = [
-            Row(e.path, e.error, version_of(e.stamp, e.digest), not (e.prepared or e.error)) for e in entries
-        ]
-        return Chunk(rows, Batch(tensors))
+        return Chunk([entry.row() for entry in entries], Batch(tensors))
 
 
 def _prepare(content: Content, features: Mapping[str, Feature]) -> dict[str, Tensor]:

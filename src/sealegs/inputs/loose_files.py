@@ -14,7 +14,7 @@ from sealegs.errors import SealegsError, brief
 from sealegs.inputs.decoding import HEAD_BYTES, UNREADABLE_EXTENSIONS, extension_for
 from sealegs.inputs.random_access import RandomAccess
 from sealegs.inputs.source import Item, Source, printable_path
-from sealegs.rows import describe_skipped
+from sealegs.rows import VIDEO_EXTENSIONS, describe_skipped
 
 _READABLE = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif"),
@@ -39,6 +39,10 @@ def extension(name: str) -> str:
 
 def is_archive(name: str) -> bool:
     return name.lower().endswith(_ARCHIVE_ENDINGS)
+
+
+def is_clip(name: str) -> bool:
+    return extension(name) in VIDEO_EXTENSIONS
 
 
 def is_hidden(part: str) -> bool:
@@ -98,7 +102,8 @@ class Files(Source):
 class Folder(Files):
     """Every image file under a folder, at any depth, sorted by path.
 
-    Hidden files and files of other kinds are skipped. Links are followed, to each folder once.
+    Hidden files and files of other kinds are skipped. Links are followed, to each folder once. To read its
+    video clips too, use `open_source(path, fps=1)`.
 
     Args:
         path: The folder. Each row's path starts below it.
@@ -111,9 +116,9 @@ class Folder(Files):
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        files, archives, skipped = list_folder(path)
+        files, archives, clips, skipped = list_folder(path)
         self.path, self.name = Path(path), os.fspath(path)
-        super().__init__(self.path, files, skipped + kinds_of(archives), self.path)
+        super().__init__(self.path, files, skipped + kinds_of([*archives, *clips]), self.path)
         check_not_empty(self, f"the folder {path}")
 
 
@@ -127,21 +132,23 @@ def kinds_of(archives: Iterable[str]) -> Counter[str]:
     return Counter(Path(name).suffix.lower() for name in archives)
 
 
-def list_folder(path: str | os.PathLike[str]) -> tuple[list[str], list[str], Counter[str]]:
-    """List the relative paths of a folder's images and archives, and count each other kind of file."""
+def list_folder(path: str | os.PathLike[str]) -> tuple[list[str], list[str], list[str], Counter[str]]:
+    """List the relative paths of a folder's images, archives and clips, and count each other kind of file."""
     if path == "":  # An unset shell variable gives this, and Path would make it the current folder.
         raise SealegsError("the folder's name is empty")
     if not (root := Path(path)).is_dir():
         raise SealegsError(f"{root} is not a folder" if root.exists() else f"no such folder: {path}")
-    files, archives, skipped = list[str](), list[str](), Counter[str]()
+    files, archives, clips, skipped = list[str](), list[str](), list[str](), Counter[str]()
     for name, is_file in _walk(root, skipped):
         if not (kind := is_file and clutter_kind(name, lambda count: read_head(root / name, count))):  # noqa: B023
             files.append(name)
         elif is_archive(name):
             archives.append(name)
+        elif is_clip(name):
+            clips.append(name)
         else:
             skipped[kind] += 1
-    return sorted(files), sorted(archives), skipped
+    return sorted(files), sorted(archives), sorted(clips), skipped
 
 
 def _walk(root: Path, skipped: Counter[str]) -> Iterator[tuple[str, bool]]:
@@ -182,20 +189,23 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
         return False
 
 
-def listed_files(names: Iterable[str], listed_in: Path | None = None) -> Files:
-    """Files in the order given. The folders and clutter that `find` also lists are skipped."""
+def listed_files(names: Iterable[str], listed_in: Path | None = None) -> tuple[Files, set[str]]:
+    """Give the files in order, and which are clips. Folders and clutter that `find` lists are skipped."""
     names = list(names)
     root = _base_for(names, listed_in)
     names = [name if os.path.lexists(root / name) else _tidy(name) for name in names]
     # The folder that they share may be hidden, since the user chose it.
     shared = os.path.commonprefix([f"{name}/" for name in names]).rfind("/") + 1  # noqa: RUF071
-    files, skipped = [], Counter[str]()
+    files, clips, skipped = [], set(), Counter[str]()
     for name in names:
-        if kind := HIDDEN if any(map(is_hidden, name[shared:].split("/"))) else _clutter_kind(root / name):
+        kind = HIDDEN if any(map(is_hidden, name[shared:].split("/"))) else _clutter_kind(root / name)
+        if kind in VIDEO_EXTENSIONS:
+            clips.add(name)
+        elif kind:
             skipped[kind] += 1
-        else:
-            files.append(name)
-    return Files(root, files, skipped, listed_in)
+            continue
+        files.append(name)
+    return Files(root, files, skipped, listed_in), clips
 
 
 def _base_for(names: list[str], listed_in: Path | None) -> Path:

@@ -19,6 +19,7 @@ class Selection(Source):
         self.size, self.name, self.cache = len(self.rows), source.name, source.cache
         self.containers, self.recorded_model = source.containers, source.recorded_model
         self.has_files, self.has_images = source.has_files, source.has_images
+        self.has_times = source.has_times
 
     @property
     def skipped(self) -> Mapping[str, int]:  # type: ignore[override]

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from numbers import Integral
 from pathlib import Path, PurePath
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 from PIL.Image import Image
@@ -36,6 +36,18 @@ Inputs: TypeAlias = "Source | Iterable[str | os.PathLike[str] | Content | Item]"
 _SETTLED_NANOSECONDS = 2 * 10**9
 # Most paths need no tidying, and parsing each would cost a tenth of a run from the cache.
 _PLAIN_PATH = re.compile(r"(/?\w[\w .()-]*+)++")
+# This stands between a clip's path and a frame's time, as in a browser's address for that moment.
+TIME_MARK = "#t="
+
+
+class Frame(NamedTuple):
+    """A frame stands for the seconds of its clip from `time` to `end`. A stored embedding has only those."""
+
+    time: float
+    end: float
+    clip: Path | None = None
+    digest: bytes | None = None
+    """This settles the picture, so the cache finds it undecoded."""
 
 
 def _no_stamp() -> None:
@@ -56,6 +68,7 @@ class Item:
             ETag. The cache then need not read the image again. If it raises an error, the image is read.
         has_path: If this is false, the row's `path` is None.
         is_cached: If this is false, the image is neither looked up in the cache nor kept there.
+        frame: The place in its clip, for a frame that `open_source` took from one.
 
     Raises:
         SealegsError: `id` is not text.
@@ -70,6 +83,7 @@ class Item:
     stamp: Callable[[], bytes | str | None] = field(default=_no_stamp, kw_only=True)
     has_path: bool = field(default=True, kw_only=True)
     is_cached: bool = field(default=True, kw_only=True)
+    frame: Frame | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if not isinstance(self.id, str):
@@ -106,6 +120,13 @@ class Item:
             raise UnreadableImageError("the item's function gave a path, not an image; use Item.of_file")
         return content
 
+    def as_file(self) -> Content:
+        """Read it as `load` does, but give a clip's frame as the bytes of a JPEG."""
+        if isinstance(content := self.load(), Image) and self.frame:
+            content.save(file := io.BytesIO(), "JPEG", quality=95)
+            return file.getvalue()
+        return content
+
     def current_stamp(self) -> bytes | None:
         """The stamp is hashed with the id. So the cache holds no address, and no two images share a stamp."""
         try:
@@ -116,7 +137,7 @@ class Item:
 
     def detached(self) -> "Item":
         """An archive's item can be read only while it is open. This copy can be read at any time."""
-        if self.file:
+        if self.file or self.frame:
             return self
         read: Callable[[], Content]
         try:
@@ -130,8 +151,10 @@ class Item:
         stamp, of_bytes = divmod(version, 2**32)
         if not version or (stamp and stamp == version_of(self.current_stamp(), None) >> 32):
             return
-        content = self.load() if content is None else content
-        if not isinstance(content, bytes) or of_bytes != version_of(None, digest(content)):
+        now = self.frame and self.frame.digest
+        if not now and isinstance(content := self.load() if content is None else content, bytes):
+            now = digest(content)
+        if not now or of_bytes != version_of(None, now):
             raise SealegsError("it has changed since it was labelled")
 
 
@@ -160,7 +183,9 @@ class Source(ABC):
     cache: CacheChoice = None
     """None leaves the choice of a cache to the classifier."""
     has_files = False
-    """Whether each image is a file of its own, which can be linked to."""
+    """Whether each image is a file of its own or a frame of one, and so can be read at any time."""
+    has_times = False
+    """Whether some of its images are frames of clips."""
     has_images = True
     """If this is false, `stored_chunks` gives the features, and the items have only their paths."""
     recorded_model: RecordedModel | None = None

@@ -27,6 +27,7 @@ def write_class_folders(
     """Sort the images into a folder for each label, as `--copy-into` and `--link-into` do.
 
     The originals are never moved. One that has changed since it was labelled is left out, with a warning.
+    A clip's frame is written as a JPEG.
 
     Args:
         result: What a classifier returned for `images`.
@@ -60,8 +61,9 @@ def write_class_folders(
 
 def _place(item: Item, version: int, folder: Path, row: int, *, link: bool) -> str | None:
     """Return the cause if the image is gone or has changed. A failure to write is raised."""
+    link = link and not item.frame
     try:
-        content, times = None if link else item.load(), item.file and item.file.stat()
+        content, times = None if link else item.as_file(), item.file and item.file.stat()
         item.check_unchanged(version, content)
     except (SealegsError, OSError) as error:
         return brief(error)

@@ -23,6 +23,7 @@ def prepare(
     link: bool,
     inputs: Iterable[Path | None],
     questions: Sequence[Path] = (),
+    segments: Path | None = None,
 ) -> list[Path]:
     """Check all of a run's outputs before its work, and delete the drafts of them that a killed run left."""
     inputs = [*source.containers, *inputs]
@@ -34,9 +35,13 @@ def prepare(
         check_class_folders(class_folders, source, link=link)
     if state:
         check_state(state)
+    if segments:
+        check_segments(segments, source, inputs)
     for path in questions:
         check_questions(path)
-    _check_apart(outputs := [path for path in (table, report, class_folders, state, *questions) if path])
+    _check_apart(
+        outputs := [path for path in (table, report, class_folders, state, segments, *questions) if path]
+    )
     for path in outputs:
         remove_drafts(path)
     return outputs
@@ -60,6 +65,12 @@ def check_questions(path: Path) -> None:
     check_file(path, [".csv"])
     if path.exists():
         raise SealegsError(f"{path} is already there, and may hold answers; name a new file")
+
+
+def check_segments(path: Path, source: Source, inputs: Iterable[Path | None] = ()) -> None:
+    if not source.has_times:
+        raise SealegsError("segments need video: name the clips, or give --fps for those in a folder")
+    check_file(path, [".csv"], inputs)
 
 
 def check_embedding_file(path: Path, source: Source) -> None:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sealegs.atomic import write_atomically
-from sealegs.inputs.embeddings import FINGERPRINT_KEY, FORMAT_VERSION, MODEL_KEY, VERSION_KEY
+from sealegs.inputs.embeddings import FINGERPRINT_KEY, FORMAT_VERSION, MODEL_KEY, TIME_COLUMNS, VERSION_KEY
 from sealegs.inputs.encoder import encode
 from sealegs.inputs.source import Inputs, as_source
 from sealegs.model.backbones import DEFAULT_MODEL
@@ -53,9 +53,15 @@ def write_embeddings(
     model = load_recorded(source.recorded_model, DEFAULT_MODEL, given=model)
     features, counts = model.features_with(second_encoder), FileCounts()
     chunks = cluster.embed(source, model, second_encoder) if cluster else encode(source, model, features)
+    time_columns = dict.fromkeys(TIME_COLUMNS if source.has_times else (), pa.float64())
     # Many Parquet readers fail on a fixed-size list that holds a null, as a failed row does.
     schema = pa.schema(
-        {"path": pa.string(), **dict.fromkeys(features, pa.list_(pa.float32())), "error": pa.string()},
+        {
+            "path": pa.string(),
+            **dict.fromkeys(features, pa.list_(pa.float32())),
+            "error": pa.string(),
+            **time_columns,
+        },
         metadata={VERSION_KEY: FORMAT_VERSION, MODEL_KEY: model.name, FINGERPRINT_KEY: model.fingerprint},
     )
     with (
@@ -64,9 +70,10 @@ def write_embeddings(
     ):
         for chunk in rechunk(reporting(chunks, progress, "Encoding", source.size), _ROW_GROUP):
             counts.add(chunk.rows)
-            paths, errors = [row.path for row in chunk.rows], [row.error for row in chunk.rows]
+            paths, errors, _, _, *times = zip(*chunk.rows, strict=True)
+            vectors = (_column(chunk, name) for name in features)
             writer.write_table(
-                pa.table([paths, *(_column(chunk, name) for name in features), errors], schema=schema)
+                pa.table([paths, *vectors, errors, *times[: len(time_columns)]], schema=schema)
             )
         counts.check_some_read(source.skipped)
     return counts

@@ -103,6 +103,7 @@ class TableWriter:
         self._is_new = False
 
     def _write_csv(self, columns: dict[str, list[Any]]) -> None:
+        columns.pop("time", None)  # The path has it.
         writer = csv.writer(codecs.getwriter("utf-8")(self._file))
         # The header waits for the first rows, so that a run that fails at its start prints no table.
         if self._is_new:

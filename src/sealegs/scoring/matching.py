@@ -9,8 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from sealegs.errors import SealegsError, quoted
-from sealegs.inputs.source import Item, Source, digest
+from sealegs.inputs.source import TIME_MARK, Item, Source, digest
 from sealegs.scoring.label_files import Known
+
+_TIME = re.compile(rf"{TIME_MARK}\d+\.\d+")
 
 
 def _parts(path: str) -> tuple[str, ...]:
@@ -36,7 +38,7 @@ def rows_by_path(known: Sequence[Known], source: Source) -> dict[int, int]:
             continue
         if (own := _parts(item.path or "")) in places:
             exact[own].setdefault(item.file or row, row)
-        for parts in (own, _parts(os.path.abspath(item.file)) if item.file else ()):  # noqa: PTH100
+        for parts in (own, _parts(_whole_path(item))):
             for end in (parts[start:] for start in range(len(parts))):
                 if end in places:
                     ends[end].setdefault(item.file or row, row)
@@ -50,6 +52,12 @@ def rows_by_path(known: Sequence[Known], source: Source) -> dict[int, int]:
             )
         rows.update(dict.fromkeys(places[parts], row))
     return rows
+
+
+def _whole_path(item: Item) -> str:
+    if item.frame and item.frame.clip:
+        return os.path.abspath(item.frame.clip) + item.id[item.id.rindex(TIME_MARK) :]  # noqa: PTH100
+    return os.path.abspath(item.file) if item.file else ""  # noqa: PTH100
 
 
 def rows_by_content(known: Sequence[Known], source: Source) -> dict[int, int]:
@@ -69,9 +77,13 @@ def rows_by_content(known: Sequence[Known], source: Source) -> dict[int, int]:
             copies[digest(content)].append(place)
             sizes.add(len(content))
     found: dict[bytes, int] = {}
+    # A frame's copy has its time in its name, so no other frame need be decoded.
+    times = {time for each in known for time in _TIME.findall(each.path)}
     for row, item in enumerate(source.items() if copies else ()):
+        if item.frame and times.isdisjoint(_TIME.findall(item.id)):
+            continue
         with suppress(SealegsError, OSError, ValueError):  # The image's own row gives the cause.
-            content = item.load() if item.file is None or item.file.stat().st_size in sizes else b""
+            content = item.as_file() if item.file is None or item.file.stat().st_size in sizes else b""
             if isinstance(content, bytes) and len(content) in sizes and copies.get(key := digest(content)):
                 rows[copies[key].pop()] = found[key] = row
     return rows | {place: row for key, row in found.items() for place in copies[key]}

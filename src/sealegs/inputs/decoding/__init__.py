@@ -26,6 +26,7 @@ from sealegs.inputs.decoding.deep import (
 from sealegs.inputs.decoding.jpeg import CheckedJpeg
 from sealegs.inputs.decoding.png import bare_png, declared_size
 from sealegs.inputs.decoding.zero_tail import ends_in_a_hole
+from sealegs.rows import VIDEO_EXTENSIONS
 
 Content: TypeAlias = bytes | Image.Image | NDArray[np.uint8]
 
@@ -141,6 +142,8 @@ def read_image_file(name: str, size: int, open_file: Callable[[], IO[bytes]]) ->
         # Many RAW files are TIFFs, of which Pillow would read a tiny preview.
         if named in UNREADABLE_EXTENSIONS and extension_for(head) in (None, ".tif"):
             raise SealegsError(f"{named} files are not read; export the photo as JPEG or TIFF")
+        if named in VIDEO_EXTENSIONS and extension_for(head) is None:
+            raise SealegsError("a video clip, not an image; the command and open_source read its frames")
         if size > _WORTH_A_LOOK_FIRST:
             _check_header(file, head)
         file.seek(0)
