@@ -11,7 +11,13 @@ from keel_formula import ByTheFormula, softmax, unit
 from sealegs import Batch, Classifier, Embeddings
 from sealegs.methods.keel.large_sets import SeenImages
 from sealegs.methods.keel.memory import RecentImages
-from sealegs.methods.keel.sequence import along_sequence, calibrating_temperature, chances_to_stay, messages
+from sealegs.methods.keel.sequence import (
+    along_sequence,
+    calibrating_temperature,
+    chances_to_stay,
+    largest_loans,
+    messages,
+)
 
 
 def around_classes(keel, sizes, pull, seed=0):
@@ -190,6 +196,14 @@ def test_sequence_steadies_runs_and_leaves_a_read_stream_as_it_is(model):
     assert np.count_nonzero(np.diff(labels(scenes, True))) < np.count_nonzero(np.diff(labels(scenes, False)))
     shuffled = np.random.default_rng(0).permutation(scenes)
     assert np.array_equal(labels(shuffled, True), labels(shuffled, False))
+
+
+@pytest.mark.parametrize("to_the_rest", [-1, 0.25, 6])
+def test_a_lone_frame_borrows_one_nat_and_two_for_each_deviation_of_likeness(to_the_rest):
+    scores, likeness = torch.tensor([[4.0, 0, 0]] * 41), torch.full([41, 41], 6.0)
+    scores[20], likeness[20], likeness[:, 20] = torch.tensor([0, 2.0, 0]), to_the_rest, to_the_rest
+    assert largest_loans(likeness)[20] == pytest.approx(min(max(1 + 2 * to_the_rest, 0), 5), abs=1e-5)
+    assert along_sequence(scores, likeness).argmax(dim=1)[20] == (0 if to_the_rest == 6 else 1)
 
 
 def test_frames_that_are_all_alike_borrow_only_if_one_class_leads():

@@ -10,6 +10,8 @@ _LIKENESS_WEIGHT = 2.0
 _SIGNIFICANT_DEVIATIONS = 2.5
 _SHARES_OF_ONE_SCENE = (0.2, 0.3)
 _MOST_STAY = 1 - 1e-5
+_NEARBY_FRAMES = 2.0
+_LOAN_AT_CHANCE, _LOAN_FOR_EACH_DEVIATION, _MOST_LOAN = 1.0, 2.0, 5.0
 _HIGHEST_TEMPERATURE = 8.0
 _HALVINGS = 12
 # Matching it in full would claim that nothing was gained.
@@ -21,9 +23,19 @@ def along_sequence(scores: Tensor, likeness: Tensor) -> Tensor:
     stay = chances_to_stay(likeness.diagonal(1)) * _not_just_a_new_scene(scores, likeness)
     if not stay.any():
         return scores
-    chained = scores + messages(scores.softmax(dim=1), stay).log()
+    said = messages(scores.softmax(dim=1), stay).log()
+    chained = scores + (said - said.amax(dim=1, keepdim=True)).clamp(min=-largest_loans(likeness)[:, None])
     # Consecutive frames share their mistakes, which the chain counts as separate evidence.
     return chained / calibrating_temperature(chained, scores)
+
+
+def largest_loans(likeness: Tensor) -> Tensor:
+    """Give the most log odds that each frame may borrow. One that is unlike those around it gets none."""
+    places = torch.arange(len(likeness), device=likeness.device)
+    closeness = (-(places[:, None] - places).abs() / _NEARBY_FRAMES).fill_diagonal_(-torch.inf)
+    # This is a soft maximum, since a frame at a scene's edge is like the frames on one side alone.
+    nearby = (closeness.log_softmax(dim=1) + likeness).logsumexp(dim=1)
+    return (_LOAN_AT_CHANCE + _LOAN_FOR_EACH_DEVIATION * nearby).clamp(0, _MOST_LOAN)
 
 
 def _not_just_a_new_scene(scores: Tensor, likeness: Tensor) -> float:
