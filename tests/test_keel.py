@@ -169,6 +169,23 @@ def test_the_temperature_goes_three_quarters_of_the_way():
     assert calibrating_temperature(baseline / 3, baseline) == 1
 
 
+def test_queued_frames_get_the_same_bits_however_they_came(model):
+    x = unit(np.repeat(vectors(10, seed=1), 40, axis=0) + 0.8 * vectors(400))[np.argsort(np.arange(400) % 40)]
+    x[340], x[369] = x[5], x[310]
+    at_once = Classifier(CLASSES, "keel", model).fit(Embeddings(x[:300]))
+    one_by_one = at_once.copy()
+    at_once.step(Embeddings(x[300:369]))
+    for row in x[300:369]:
+        one_by_one.step(Embeddings(row[None]))
+    for row in x[369:372]:
+        found = [
+            each.step(Embeddings(row[None])).probabilities
+            for each in (one_by_one.copy(), at_once, one_by_one)
+        ]
+        assert np.array_equal(found[0], found[1])
+        assert np.array_equal(found[0], found[2])
+
+
 def test_the_chain_equals_the_sum_over_all_paths():
     own, stay = softmax(vectors(5)[:, :3].astype(float) * 6), [0.9, 0.0, 0.5, 0.99]
     expected = np.zeros_like(own)

@@ -18,7 +18,7 @@ from sealegs.model.devices import own_torch_modes
 
 _ON_X86 = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
 # oneDNN builds and keeps a kernel of most of a megabyte for each new shape, and a stream has thousands.
-_LEAST_MULTIPLICATIONS = 5e8
+_LEAST_MULTIPLICATIONS, _LEAST_FOR_ONE_ROW = 4e8, 5e5
 
 
 def _probe(trial: Callable[[], object]) -> Callable[[], bool]:
@@ -66,9 +66,11 @@ def fast_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
 
 def dot_products(rows: Tensor, others: Tensor) -> Tensor:
     """rows @ others.T, with no gradient."""
-    return (
-        fast_linear(rows, others) if rows.numel() * len(others) >= _LEAST_MULTIPLICATIONS else rows @ others.T
+    # One row's product only streams the others through, which MKL does at half of oneDNN's pace.
+    is_large = rows.numel() * len(others) >= (
+        _LEAST_FOR_ONE_ROW if len(rows) == 1 else _LEAST_MULTIPLICATIONS
     )
+    return fast_linear(rows, others) if is_large else rows @ others.T
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 from collections.abc import Iterable, Mapping
 from copy import copy
 from itertools import chain, islice
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 from pydantic import Field
@@ -9,8 +9,10 @@ from torch import Tensor
 
 from sealegs.batch import Batch, Feature
 from sealegs.methods.keel.consensus import Consensus
+from sealegs.methods.keel.graph import Extension, Graph, Rows, linked
 from sealegs.methods.keel.large_sets import Exemplars, SeenImages
-from sealegs.methods.keel.memory import RecentImages, twins
+from sealegs.methods.keel.memory import RecentImages, has_twin, repeated
+from sealegs.methods.keel.queue import Queue
 from sealegs.methods.keel.sequence import along_sequence
 from sealegs.methods.keel.strangers import Gate, Rivals
 from sealegs.methods.keel.taught.guests import guests_for
@@ -59,6 +61,14 @@ class KeelOptions(FewTemplatesOptions):
     """Images to an update."""
 
 
+class _View(NamedTuple):
+    """Images' rows in the consensus that labels them, and in the memory's own if those are at hand."""
+
+    consensus: Consensus
+    rows: Rows
+    rows_in_memory: Rows | None
+
+
 class Keel(TeachableMethod[KeelOptions]):
     """Corrects zero-shot by what the latest images show, and only as far as they give reason to.
 
@@ -90,6 +100,7 @@ class Keel(TeachableMethod[KeelOptions]):
         self._consensus: Consensus | None = None
         self._scene: Scene | None = None
         self._lesson: Lesson | None = None
+        self._queue: tuple[tuple[Consensus, Gate | None], Queue] | None = None
 
     def features(self) -> Mapping[str, Feature]:
         name = self.options.second_encoder
@@ -118,7 +129,7 @@ class Keel(TeachableMethod[KeelOptions]):
             # Part of the old memory stays, and still speaks for the images that it was drawn from.
             seen.merge(self._seen)
         elif len(surest := self._known(exemplars.images())):
-            others = chosen[~twins(chosen.embeddings, surest.embeddings).any(dim=1)]
+            others = chosen[~has_twin(chosen.embeddings, surest.embeddings)]
             chosen = Batch.join([others, surest])[-sample.capacity :]
         self._memory.add(chosen)
         self._seen = seen
@@ -138,19 +149,18 @@ class Keel(TeachableMethod[KeelOptions]):
     def judge(self, frames: Batch, earlier: Batch | None = None) -> tuple[Tensor, Tensor]:
         queue = None if earlier is None else Batch.join([earlier, frames])
         lesson, batch = self._of_answers(), queue if queue and self.options.sequence else frames
-        consensus = self._with_queue(queue) if queue else self._of_memory()
-        logits, margins = self.zero_shot_logits(batch), self._margins(batch, queue)
+        logits = self.zero_shot_logits(batch)
+        margins, view = self._view(batch, logits, queue)
         probabilities, strangers = logits.softmax(dim=1), margins < 0
-        if consensus:
-            rows = consensus.graph.rows(batch, logits)
+        if view:
+            consensus, rows, rows_in_memory = view
             scores, probabilities = consensus.verdict(rows, None if queue else self._seen.holds(batch))
             if lesson:
-                rows = rows if consensus is lesson.scene.consensus else lesson.scene.rows(batch)
-                sight = lesson.scene.sight(batch, rows, scores, margins)
+                sight = lesson.scene.sight(batch, rows_in_memory or lesson.scene.rows(batch), scores, margins)
                 probabilities, strangers = self._taught(lesson, sight, probabilities)
             if self.options.sequence:
                 scores = probabilities.clamp(min=torch.finfo().tiny).log()
-                probabilities = along_sequence(scores, consensus.graph.likeness(batch)).softmax(dim=1)
+                probabilities = along_sequence(scores, consensus.graph.likeness(rows.features)).softmax(dim=1)
         return probabilities[-len(frames) :], strangers[-len(frames) :]
 
     def judge_again(self, batch: Batch, notes: dict[str, Any]) -> tuple[Tensor, Tensor]:
@@ -197,7 +207,7 @@ class Keel(TeachableMethod[KeelOptions]):
         if (scene := self._of_scene()) is None:
             return list(range(count))
         others = scene.images[: max(MOST_IMAGES - len(candidates), 0)]
-        images = Batch.join([candidates, others[~twins(others.embeddings, candidates.embeddings).any(dim=1)]])
+        images = Batch.join([candidates, others[~has_twin(others.embeddings, candidates.embeddings)]])
         sight, probabilities = self._sight(scene, images)
         judged = (
             lesson.judge(sight, probabilities) if lesson else (probabilities, gates_log_odds(sight.margins))
@@ -263,14 +273,32 @@ class Keel(TeachableMethod[KeelOptions]):
             self._consensus = self._fitted(images)
         return self._consensus
 
-    def _with_queue(self, queue: Batch) -> Consensus | None:
+    def _view(self, batch: Batch, logits: Tensor, queue: Batch | None) -> tuple[Tensor, _View | None]:
         """The queue counts at once. Left out, a new class would lose its frames to those already seen."""
-        consensus = self._of_memory()
-        if not len(unseen := self._known(self._memory.unseen(queue), queue)):
-            return consensus
-        if consensus and len(consensus.own_scores) >= _LEAST_FOR_A_BASE:
-            return self._fitted(unseen, consensus)
-        return self._fitted(Batch.join([self._images(), unseen]))
+        consensus = of_memory = self._of_memory()
+        if queue and of_memory and len(of_memory.own_scores) >= _LEAST_FOR_A_BASE:
+            return self._beside_queue(of_memory, logits, queue)
+        if queue and len(unseen := self._known(self._memory.unseen(queue), queue)):
+            consensus = self._fitted(Batch.join([self._images(), unseen]))
+        margins = self._margins(batch, queue)
+        if consensus is None:
+            return margins, None
+        rows = consensus.graph.rows(batch, logits)
+        return margins, _View(consensus, rows, rows if consensus is of_memory else None)
+
+    def _beside_queue(self, base: Consensus, logits: Tensor, queue: Batch) -> tuple[Tensor, _View]:
+        """`logits` are those of the queue's last frames, which are to be labelled."""
+        if self._queue is None or self._queue[0] != (base, self._gate):
+            self._queue = (base, self._gate_with(None)), Queue(base.graph, self._margins)
+        (margins, nearest), last = self._queue[1].measure(queue), slice(-len(logits), None)
+        in_memory = linked(logits, nearest.at(last), base.graph.radii)
+        if not (new := (margins >= 0) & ~nearest.has_twin & ~repeated(queue.embeddings)).any():
+            return margins[last], _View(base, in_memory, in_memory)
+        joining = Extension(
+            base.graph, queue.embeddings[new], self.zero_shot_logits(queue[new]), nearest.at(new)
+        )
+        rows = joining.rows(queue.embeddings[last], logits, nearest.at(last))
+        return margins[last], _View(Consensus(base.graph, self.options, base, joining.own), rows, in_memory)
 
     def _of_scene(self) -> Scene | None:
         if self._scene is None and (consensus := self._of_memory()):
@@ -290,10 +318,10 @@ class Keel(TeachableMethod[KeelOptions]):
         if not same or (len(guests) and not torch.equal(guests.embeddings, self._guests.embeddings)):
             self._guests, self._consensus, self._scene = guests, None, None
 
-    def _fitted(self, images: Batch, base: Consensus | None = None) -> Consensus | None:
+    def _fitted(self, images: Batch) -> Consensus | None:
         """If all the names read alike, there is one class, and nothing to choose between."""
         logits = self.zero_shot_logits(images)
-        return Consensus(images, logits, self.options, base) if logits.shape[1] > 1 else None
+        return Consensus(Graph(images, logits), self.options) if logits.shape[1] > 1 else None
 
 
 METHOD = Keel

@@ -7,7 +7,6 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from sealegs.batch import Batch
 from sealegs.methods.keel.confidence import Calibration
 from sealegs.methods.keel.evidence import Evidence, Precedents, agreed, effective_number
 from sealegs.methods.keel.graph import Graph, Rows, assign
@@ -39,20 +38,19 @@ class Settings(Protocol):
 class Consensus:
     """A survey finds which classes occur, the full rule labels the images, and the evidence limits the move.
 
-    With a `base`, the images join its own, and what it made of those stands. That costs far less.
+    With a `base`, the rows `own` join its graph's, and what it made of those stands. That costs far less.
     """
 
     def __init__(
-        self, images: Batch, logits: Tensor, settings: Settings, base: "Consensus | None" = None
+        self, graph: Graph, settings: Settings, base: "Consensus | None" = None, own: Rows | None = None
     ) -> None:
-        self.graph: Graph = Graph(images, logits, base.graph if base else None)
-        own, self._bias_weight = self.graph.own, settings.bias_weight
+        self.graph, self._bias_weight, own = graph, settings.bias_weight, own or graph.own
         self._vote_weight: float = base._vote_weight if base else _vote_weight(own, settings)
         survey = Recipe(min(_SURVEY_ROUNDS, settings.rounds), settings.bias_weight, self._vote_weight)
         self._survey: Labelling = Labelling(own, survey, base._survey if base else None)
         self._sizes: Tensor = assign(self._survey.own_scores).sum(dim=0) + (base._sizes if base else 0)
         self.evenness: float = base.evenness if base else _evenness(self._sizes)
-        shape, votes = self._shape(settings), _MORE_VOTES * self._vote_weight
+        shape, votes = self._shape(own, settings), _MORE_VOTES * self._vote_weight
         full = Recipe(settings.rounds, settings.bias_weight, votes, _ZERO_SHOT_WEIGHT, shape)
         self._full: Labelling = Labelling(own, full, base._full if base else None)
 
@@ -97,9 +95,9 @@ class Consensus:
         scores = self._full.scores(rows)
         return agreed(rows.logits, scores, self._veto.scores(rows)) if self._veto else scores
 
-    def _shape(self, settings: Settings) -> Shape:
+    def _shape(self, own: Rows, settings: Settings) -> Shape:
         # Where few classes occur, an absent class's best images are chance ones, and must not anchor it.
-        fits = (self.graph.own.logits - _ANCHOR_BIAS_WEIGHT * self._survey.bias).log_softmax(dim=1)
+        fits = (own.logits - _ANCHOR_BIAS_WEIGHT * self._survey.bias).log_softmax(dim=1)
         anchors = (self.evenness * _ANCHOR_POWER * fits).clamp(min=-20).exp()
         # A class that the survey hardly found is not raised to an even share, since it may not be there.
         expected = (_MOST_GROWTH * self._sizes).clamp(max=float(self._sizes.mean()))

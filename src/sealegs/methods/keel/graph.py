@@ -1,19 +1,24 @@
 """Which images look alike: their whitened features, and the links between near neighbours."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag, normalize
 
 from sealegs.batch import Batch
-from sealegs.methods.keel.memory import twins
+from sealegs.methods.keel.memory import TWIN_COSINE, twins
 from sealegs.model.onednn import dot_products
 
 _RIDGE_IN_MEAN_EIGENVALUES = 3.0
 # One image, or images that are nearly alike, have no spread to scale by.
 _LEAST_RIDGE = 1e-6
 _NEIGHBOURS = 30
+# An image's twins are among its very nearest, so only those need be compared with it again.
+_MOST_TWINS = 4
 _LINK_TO_NOTHING = 0.1
 _MOST_VOICES_A_CLASS = 50.0
 _NEGLIGIBLE = 1e-12
@@ -39,18 +44,17 @@ class Whitening:
         self._centre = shares @ points
         deviations = points - self._centre
         # Not every device has the decomposition. The ridge keeps it well within float32.
-        covariance = (deviations.T * shares @ deviations).cpu()
+        covariance = dot_products(deviations.T * shares, deviations.T).cpu()
         ridge = max(_RIDGE_IN_MEAN_EIGENVALUES * float(covariance.trace()) / d, _LEAST_RIDGE)
         identity = torch.eye(d)
         root = torch.linalg.cholesky(covariance + ridge * identity)
-        matrix = torch.linalg.solve_triangular(root, identity, upper=False).T
-        self._matrix = matrix.to(points.device)
-        self._usual_length = float((covariance @ matrix * matrix).sum().clamp(min=0).sqrt())
+        axes = torch.linalg.solve_triangular(root, identity, upper=False).contiguous()
+        self._axes = axes.to(points.device)
+        self._usual_length = float((dot_products(axes, covariance) * axes).sum().clamp(min=0).sqrt())
 
     def __call__(self, points: Tensor) -> Tensor:
         """A result is cut to the usual length, so that a strange image brings bounded evidence."""
-        whitened: Tensor = (points - self._centre) @ self._matrix
-        return whitened.renorm(2, 0, self._usual_length)
+        return dot_products(points - self._centre, self._axes).renorm(2, 0, self._usual_length)
 
 
 @dataclass(frozen=True)
@@ -72,66 +76,114 @@ class Rows:
         return embedding_bag(self.neighbours, values, mode="sum", per_sample_weights=self.weights)
 
 
+class Nearest(NamedTuple):
+    """Some images' nearest images in a graph, but for their twins. The cosines are floored at 0."""
+
+    features: Tensor
+    cosines: Tensor
+    places: Tensor
+    has_twin: Tensor
+
+    def at(self, rows: slice | Tensor) -> "Nearest":
+        return Nearest._make(part[rows] for part in self)
+
+    @staticmethod
+    def join(parts: Iterable["Nearest"]) -> "Nearest":
+        return Nearest._make(map(torch.cat, zip(*parts, strict=True)))
+
+
 class Graph:
-    """With a `base`, the images join its own, whose whitening and links stand. That costs far less."""
-
-    def __init__(self, images: Batch, logits: Tensor, base: "Graph | None" = None) -> None:
-        self._whitenings: dict[str, Whitening] = base._whitenings if base else _whitenings(images, logits)
-
-        def joined(name: str, own: Tensor) -> Tensor:
-            return torch.cat([getattr(base, name), own]) if base else own
-
-        features, first = self._features(images), len(base._embeddings) if base else 0
-        self._embeddings: Tensor = joined("_embeddings", images.embeddings)
-        self._directions: Tensor = joined("_directions", normalize(features, dim=1))
-        selves = torch.arange(first, first + len(images), device=features.device)
-        cosines, neighbours, in_graph = self._nearest(features, selves=selves)
-        self._radii: Tensor = joined("_radii", cosines[:, -1])
-        self.own = self._rows(logits, features, cosines, neighbours, in_graph)
-        """These are the rows of `images`, without those of the base."""
+    def __init__(self, images: Batch, logits: Tensor) -> None:
+        self._whitenings, self._embeddings = _whitenings(images, logits), images.embeddings
+        features = self._features(images)
+        self._directions = normalize(features, dim=1)
+        nearest = Nearest.join(self._among_its_own(features, rows) for rows in _pieces(len(features)))
+        self.radii = nearest.cosines[:, -1]
+        self.own = linked(logits, nearest, self.radii)
 
     def rows(self, images: Batch, logits: Tensor) -> Rows:
         """An image of its own is no neighbour to itself, and so gets the row that it has in `own`."""
-        features = self._features(images)
-        return self._rows(logits, features, *self._nearest(features, embeddings=images.embeddings))
+        return linked(logits, self.nearest(images), self.radii)
 
-    def likeness(self, frames: Batch) -> Tensor:
+    def nearest(self, images: Batch) -> Nearest:
+        return Nearest.join(self._nearest(images[rows]) for rows in _pieces(len(images)))
+
+    def likeness(self, features: Tensor) -> Tensor:
         """The cosine of each pair of frames, in standard deviations of that of two images at random."""
+        directions = normalize(features, dim=1)
+        cosines = directions @ directions.T
+        if len(self._directions) < 3:
+            return torch.zeros_like(cosines)
+        return (cosines - self._by_chance[0]) / self._by_chance[1]
+
+    @cached_property
+    def _by_chance(self) -> tuple[Tensor, Tensor]:
         sample = self._directions[:: len(self._directions) // _ROWS_AT_A_TIME + 1]
         pairs = (sample @ sample.T)[~torch.eye(len(sample), dtype=torch.bool, device=sample.device)]
-        directions = normalize(self._features(frames), dim=1)
-        cosines = directions @ directions.T
-        if len(sample) < 3:
-            return torch.zeros_like(cosines)
-        return (cosines - pairs.mean()) / pairs.std().clamp(min=1e-3)
+        return pairs.mean(), pairs.std().clamp(min=1e-3)
 
     def _features(self, images: Batch) -> Tensor:
         return torch.cat([whiten(images.tensors[name]) for name, whiten in self._whitenings.items()], dim=1)
 
-    def _nearest(
-        self, features: Tensor, *, selves: Tensor | None = None, embeddings: Tensor | None = None
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Find each row's nearest images, but for itself or its twins. The cosines are floored at 0."""
-        found, in_graph = [], torch.ones(len(features), dtype=torch.bool, device=features.device)
-        for start in range(0, len(features), _ROWS_AT_A_TIME):
-            rows = slice(start, start + _ROWS_AT_A_TIME)
-            cosines = dot_products(normalize(features[rows], dim=1), self._directions)
-            if selves is not None:
-                cosines.scatter_(1, selves[rows, None], 0)
-            if embeddings is not None:
-                cosines.masked_fill_(same := twins(embeddings[rows], self._embeddings), 0)
-                in_graph[rows] = same.any(dim=1)
-            found.append(cosines.topk(min(_NEIGHBOURS, len(self._directions)), dim=1))
-        cosines, places = (torch.cat(parts) for parts in zip(*found, strict=True))
-        return cosines.clamp(min=0), places, in_graph
+    def _among_its_own(self, features: Tensor, rows: slice) -> Nearest:
+        cosines = dot_products(self._directions[rows], self._directions)
+        cosines.diagonal(rows.start).zero_()
+        return _closest(features[rows], cosines, torch.ones_like(cosines[:, 0], dtype=torch.bool))
 
-    def _rows(
-        self, logits: Tensor, features: Tensor, cosines: Tensor, neighbours: Tensor, in_graph: Tensor
-    ) -> Rows:
-        # A link is as strong as each lies within the other's neighbourhood, so an odd image has none.
-        links = (cosines - torch.maximum(self._radii[neighbours], cosines[:, -1:])).clamp(min=0)
-        weights = links / (links.sum(dim=1, keepdim=True) + _LINK_TO_NOTHING)
-        return Rows(logits - logits.mean(dim=1, keepdim=True), features, neighbours, links, weights, in_graph)
+    def _nearest(self, images: Batch) -> Nearest:
+        features = self._features(images)
+        cosines = dot_products(normalize(features, dim=1), self._directions)
+        cosines, places = cosines.topk(min(_NEIGHBOURS + _MOST_TWINS, len(self._directions)), dim=1)
+        same = (self._embeddings[places[:, :_MOST_TWINS]] * images.embeddings[:, None]).sum(
+            dim=2
+        ) >= TWIN_COSINE
+        cosines[:, :_MOST_TWINS].masked_fill_(same, 0)
+        return _closest(features, cosines, same.any(dim=1), places)
+
+
+class Extension:
+    """A few images that join a graph, whose whitening and links stand. That costs far less than a new one."""
+
+    def __init__(self, base: Graph, embeddings: Tensor, logits: Tensor, in_base: Nearest) -> None:
+        self._base, self._embeddings = base, embeddings
+        self._directions = normalize(in_base.features, dim=1)
+        nearest = self._nearest(embeddings, in_base)
+        self._radii = torch.cat([base.radii, nearest.cosines[:, -1]])
+        self.own = linked(logits, nearest, self._radii)
+        """These are the rows of the images that joined."""
+
+    def rows(self, embeddings: Tensor, logits: Tensor, in_base: Nearest) -> Rows:
+        return linked(logits, self._nearest(embeddings, in_base), self._radii)
+
+    def _nearest(self, embeddings: Tensor, in_base: Nearest) -> Nearest:
+        same, first = twins(embeddings, self._embeddings), len(self._base.radii)
+        cosines = dot_products(normalize(in_base.features, dim=1), self._directions).masked_fill_(same, 0)
+        places = torch.arange(first, first + len(self._embeddings), device=cosines.device).expand_as(cosines)
+        return _closest(
+            in_base.features,
+            torch.cat([in_base.cosines, cosines], dim=1),
+            in_base.has_twin | same.any(dim=1),
+            torch.cat([in_base.places, places], dim=1),
+        )
+
+
+def linked(logits: Tensor, nearest: Nearest, radii: Tensor) -> Rows:
+    """A link is as strong as each image lies within the other's neighbourhood, so an odd image has none."""
+    features, cosines, places, has_twin = nearest
+    links = (cosines - torch.maximum(radii[places], cosines[:, -1:])).clamp(min=0)
+    weights = links / (links.sum(dim=1, keepdim=True) + _LINK_TO_NOTHING)
+    return Rows(logits - logits.mean(dim=1, keepdim=True), features, places, links, weights, has_twin)
+
+
+def _closest(features: Tensor, cosines: Tensor, has_twin: Tensor, places: Tensor | None = None) -> Nearest:
+    """`places` has the image behind each cosine, if those are not all the graph's images in order."""
+    cosines, columns = cosines.topk(min(_NEIGHBOURS, cosines.shape[1]), dim=1)
+    places = columns if places is None else places.gather(1, columns)
+    return Nearest(features, cosines.clamp(min=0), places, has_twin)
+
+
+def _pieces(count: int) -> Iterator[slice]:
+    return (slice(start, start + _ROWS_AT_A_TIME) for start in range(0, count, _ROWS_AT_A_TIME))
 
 
 def _whitenings(images: Batch, logits: Tensor) -> dict[str, Whitening]:

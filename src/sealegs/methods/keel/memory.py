@@ -8,13 +8,25 @@ from torch import Tensor
 from sealegs.batch import Batch
 from sealegs.model.onednn import dot_products
 
-_TWIN_COSINE = 0.995
+TWIN_COSINE = 0.995
 _ROWS_AT_A_TIME = 512
 
 
 def twins(embeddings: Tensor, others: Tensor) -> Tensor:
     """Mark the pairs that are one image, give or take a little noise."""
-    return dot_products(embeddings, others) >= _TWIN_COSINE
+    return dot_products(embeddings, others) >= TWIN_COSINE
+
+
+def has_twin(embeddings: Tensor, others: Tensor) -> Tensor:
+    """This is many times quicker than to look through the marks of `twins`."""
+    if not len(others):
+        return embeddings.new_zeros(len(embeddings), dtype=torch.bool)
+    return dot_products(embeddings, others).amax(dim=1) >= TWIN_COSINE
+
+
+def repeated(embeddings: Tensor) -> Tensor:
+    """Mark the images that have a twin before them."""
+    return twins(embeddings, embeddings).tril(-1).any(dim=1)
 
 
 class RecentImages:
@@ -31,9 +43,7 @@ class RecentImages:
 
     def unseen(self, batch: Batch) -> Batch:
         """The images with no twin in the memory, or earlier in the batch."""
-        remembered = twins(batch.embeddings, self.images.embeddings).any(dim=1)
-        repeated = twins(batch.embeddings, batch.embeddings).tril(-1).any(dim=1)
-        return batch[~(remembered | repeated)]
+        return batch[~(has_twin(batch.embeddings, self.images.embeddings) | repeated(batch.embeddings))]
 
     def add(self, batch: Batch) -> int:
         """Returns how many images were new."""

@@ -59,6 +59,8 @@ class Rivals:
     def blank(self, images: Batch, least_blankness: float) -> Tensor:
         """Mark the blank frames that no class describes. Words alone would take open sea for one."""
         blank = self.blankness(images) >= least_blankness
+        if not blank.any():
+            return blank
         # A class describes the frame if hardly any noun does so better. In a long list, some would by chance.
         allowed = max(_MOST_NOUNS_AHEAD_OF_TWO_CLASSES * (2 / len(self.classes)) ** 2, _NOUNS_ALWAYS_ALLOWED)
         ahead = (self.noun_logits(frames := images[blank]) > self.best_class(frames)[:, None]).sum(dim=1)
