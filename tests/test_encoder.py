@@ -101,3 +101,18 @@ def test_threads_leave_the_settings_of_torch_pillow_and_warnings_as_they_were(mo
         found = list(callers.map(lambda _: read(model, files)["embedding"], range(3)))
     assert settings() == before
     np.testing.assert_array_equal(found[0], found[2])
+
+
+@pytest.mark.skipif(torch.get_num_threads() < 2, reason="needs two cores")
+@pytest.mark.parametrize("is_repeatable", [True, False])
+def test_a_lone_image_gets_every_core_only_if_that_changes_no_bit(is_repeatable):
+    run, cores_used = workers.CpuRunner(), []
+
+    def encode(crop):
+        cores_used.append(torch.get_num_threads())
+        return crop if is_repeatable else crop * cores_used[-1]
+
+    assert [float(run(encode, torch.ones(1))) for _ in range(8)] == [1] * 8
+    assert cores_used[-3:] == [2 if is_repeatable else 1] * 3
+    run(encode, torch.ones(3))
+    assert cores_used[-3:] == [1] * 3

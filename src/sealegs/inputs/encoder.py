@@ -38,7 +38,7 @@ def encode(source: Source, model: Model, features: Mapping[str, Feature]) -> Ite
         return
     cache = choose_cache(source.cache, model.cache)
     store = FeatureStore(cache, model, features) if cache else None
-    with closing(_Encoder(model, features, store)) as encoder:
+    with closing(_Encoder(model, features, store, is_one=source.size == 1)) as encoder:
         for item in source.items():
             if not isinstance(item, Item):
                 raise SealegsError(f"a source must yield Item(id, read), not {type(item).__name__}")
@@ -80,17 +80,20 @@ class _Entry:
 class _Encoder:
     """Holds entries in their order: the batches that are being encoded, and then the one that is gathering.
 
-    Features that are not thread-safe are computed at once, on the caller's thread.
+    Features that are not thread-safe are computed at once, on the caller's thread. So are those of a source
+    of one image, which the model can then give every core.
     """
 
-    def __init__(self, model: Model, features: Mapping[str, Feature], store: FeatureStore | None) -> None:
+    def __init__(
+        self, model: Model, features: Mapping[str, Feature], store: FeatureStore | None, *, is_one: bool
+    ) -> None:
         self._features, self._store, self._device = features, store, model.image_device
         self._cores, on_cpu = workers.cores(), self._device.type == "cpu"
         self._decoders: Executor = _AtOnce()
         self._encoders: Executor = _AtOnce()
         self._batch_size = max(model.crops_at_a_time, self._cores if on_cpu else 1)
         self.batches_ahead = 0
-        if all(feature.thread_safe for feature in features.values()):
+        if not (is_one and on_cpu) and all(feature.thread_safe for feature in features.values()):
             threads = {"cpu": self._cores, "cuda": _CUDA_THREADS}.get(self._device.type, 1)
             self._decoders, self._encoders = (
                 workers.pool("decode", self._cores),

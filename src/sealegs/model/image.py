@@ -21,7 +21,7 @@ from sealegs.model.backbones import PRECISIONS
 from sealegs.model.devices import device_of_methods, on_mps, own_torch_modes
 from sealegs.model.onednn import fast_linear_layers, has_bf16, has_full_int8, has_int8
 from sealegs.model.preprocessing import Preprocessing
-from sealegs.model.workers import crops_at_a_time, run_encoder
+from sealegs.model.workers import CpuRunner, crops_at_a_time, run_on_gpu
 
 _HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 # A JPEG's own reduction is a rough one, so the last of the way is left to the model's resampling.
@@ -65,7 +65,7 @@ class ImageEncoder:
         )
         self.crops_at_a_time = crops_at_a_time(tower.parameters, self.size, device)
         self._encode: Callable[[Tensor], Tensor] | None = None
-        self._converting = threading.Lock()
+        self._converting, self._run_on_cpu = threading.Lock(), CpuRunner()
 
     def feature(self, recipe: str | None = None) -> Feature:
         recipe, width = recipe or self._tower.preprocessing.view, self._tower.dimensions
@@ -87,7 +87,10 @@ class ImageEncoder:
         def encode(part: Tensor) -> Tensor:
             return normalize(tower(self.standardise(part)), dim=1)
 
-        embeddings = run_encoder(encode, crops.flatten(0, -4), self.device, self.crops_at_a_time)
+        if self.device.type == "cpu":
+            embeddings = self._run_on_cpu(encode, crops.flatten(0, -4))
+        else:
+            embeddings = run_on_gpu(encode, crops.flatten(0, -4), self.device, self.crops_at_a_time)
         return embeddings.reshape(*crops.shape[:-3], -1)
 
     @own_torch_modes()

@@ -9,6 +9,7 @@ The converted tensors are all that it runs on, so a cached conversion needs neit
 """
 
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING
 
 import torch
@@ -16,6 +17,7 @@ from torch import Tensor
 from torch.nn.functional import conv2d, gelu, layer_norm, linear, scaled_dot_product_attention, silu
 
 from sealegs.model.onednn import fast_linear, int8_product
+from sealegs.model.workers import on_one_core
 
 if TYPE_CHECKING:
     from sealegs.model.vit_layout import Layer, Layout
@@ -129,8 +131,11 @@ class Int8ViT:
         for block in self._blocks:
             # A tower with a class token reads nothing else from its last block.
             x = block(x, 1 if block is self._blocks[-1] and "class_token" in ends else len(x))
-        if "class_token" not in ends:
-            return self._pooled_by_attention(x)
+        pooled = self._pooled_at_token if "class_token" in ends else self._pooled_by_attention
+        return on_one_core(partial(pooled, x))
+
+    def _pooled_at_token(self, x: Tensor) -> Tensor:
+        ends = self._ends
         x = self._norm("last_norm", x @ ends["rotation"])
         return x @ ends["projection"] if "projection" in ends else x
 

@@ -2,12 +2,14 @@
 
 On a CPU each thread keeps torch to one core. An image then comes out the same, bit for bit, in any batch and
 with any number of cores. That is also quicker than sharing out each layer, which waits for the slowest core.
+Only a lone image shares out its layers, and only where that gives the same bits.
 """
 
 import atexit
 import os
 import threading
-from collections.abc import Callable, Iterable
+import zlib
+from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -16,6 +18,7 @@ from typing import Any, Literal, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -25,6 +28,8 @@ _starting = threading.RLock()
 _this_thread = threading.local()
 # On a CPU, larger batches are slower: their activations are mapped and unmapped at every layer.
 _CPU_CROPS = 4
+# One image's layers are too small for more.
+_MOST_CORES_FOR_ONE = 8
 _MOST_GPU_CROPS = 128
 _MPS_CROPS = 32
 # A crop is given twice what ViT-B/16's widest layer holds in half precision. Larger models scale from it.
@@ -35,15 +40,16 @@ _SHARE_OF_FREE_MEMORY = 0.25
 class Pool(Executor):
     """ThreadPoolExecutor refuses work once the main thread ends, while a camera's thread may go on."""
 
-    def __init__(self, job: str, count: int) -> None:
+    def __init__(self, job: str, count: int, cores_each: int = 1) -> None:
         self._waiting: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
         self._cancelling = False
+        self.unfinished: set[Future[Any]] = set()
         inherited, settled = cores(), threading.Semaphore(0)
 
         def work() -> None:
             # A thread's first call takes the process's setting, and would undo its own.
             torch.get_num_threads()
-            torch.set_num_threads(1)
+            torch.set_num_threads(cores_each)
             _this_thread.job, _this_thread.cores = job, inherited
             settled.release()
             while self._run_next():
@@ -60,6 +66,7 @@ class Pool(Executor):
 
     def submit(self, job: Callable[P, T], /, *arguments: P.args, **keywords: P.kwargs) -> Future[T]:
         future: Future[T] = Future()
+        self.unfinished.add(future)
         self._waiting.put((future, partial(job, *arguments, **keywords)))
         return future
 
@@ -76,11 +83,16 @@ class Pool(Executor):
         future, job = taken
         if self._cancelling:
             future.cancel()
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(job())
-            except BaseException as error:
-                future.set_exception(error)
+        if not future.set_running_or_notify_cancel():
+            self.unfinished.remove(future)
+            return True
+        try:
+            finish = partial(future.set_result, job())
+        except BaseException as error:
+            finish = partial(future.set_exception, error)
+        # Whoever wakes at the result must find this pool idle.
+        self.unfinished.remove(future)
+        finish()
         return True
 
 
@@ -103,19 +115,65 @@ def _is_encoder() -> bool:
     return getattr(_this_thread, "job", None) == "encode"
 
 
-def pool(job: Literal["decode", "encode"], count: int) -> Pool:
+def pool(job: Literal["decode", "encode", "encode-one"], count: int) -> Pool:
     """It lasts as long as the process, since each thread builds up its own set of oneDNN's kernels."""
     with _starting:
         if (job, count) not in _pools:
-            _pools[job, count] = Pool(job, count)
+            _pools[job, count] = Pool(job, 1, count) if job == "encode-one" else Pool(job, count)
         return _pools[job, count]
 
 
-def _one_by_one(encode: Callable[[Tensor], Tensor], crops: Tensor) -> Tensor:
-    """Run `encode` on batches of one, spread over as many cores as torch may use."""
-    encode = torch.no_grad()(encode)
-    spread: Callable[..., Iterable[Tensor]] = map if _is_encoder() else pool("encode", cores()).map
-    return torch.cat(list(spread(encode, crops.cpu().split(1))))
+class CpuRunner:
+    """Runs one encoder on batches of one, over as many cores as torch may use."""
+
+    def __init__(self) -> None:
+        self._has_met_one = False
+        self._same_bits: dict[int, bool] = {}
+        """For a number of cores, this says whether they give together what one core gives."""
+
+    def __call__(self, encode: Callable[[Tensor], Tensor], crops: Tensor) -> Tensor:
+        encode, each = torch.no_grad()(encode), crops.cpu().split(1)
+        if _is_encoder():
+            return torch.cat([*map(encode, each)])
+        apart = pool("encode", cores())
+        if len(each) == 1 and cores() > 1 and not apart.unfinished:
+            return self._alone(partial(encode, each[0]), apart)
+        return torch.cat([*apart.map(encode, each)])
+
+    def _alone(self, job: Callable[[], Tensor], apart: Pool) -> Tensor:
+        """The trial waits for a second lone image, so that a run on just one does not pay for it."""
+        together = pool("encode-one", count := min(cores(), _MOST_CORES_FOR_ONE))
+        if self._has_met_one and count not in self._same_bits:
+            (_, shared), (embedding, own) = (each.submit(_traced, job).result() for each in (together, apart))
+            self._same_bits[count] = shared <= own
+            return embedding
+        self._has_met_one = True
+        return (
+            (together if self._same_bits.get(count) and not together.unfinished else apart)
+            .submit(job)
+            .result()
+        )
+
+
+def _traced(job: Callable[[], Tensor]) -> tuple[Tensor, set[int]]:
+    """Give a checksum of each step's result too. Rounding to 8 bits could hide a difference from the last."""
+    checksums = set()
+
+    class Tracing(TorchFunctionMode):
+        def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            if isinstance(result := func(*args, **(kwargs or {})), Tensor) and not result.is_mkldnn:
+                checksums.add(zlib.crc32(result.detach().float().contiguous().numpy()))
+            return result
+
+    with Tracing():
+        return job(), checksums
+
+
+def on_one_core(job: Callable[[], T]) -> T:
+    """This is for the small products of an encoder, whose rounding changes with the number of cores."""
+    if getattr(_this_thread, "job", None) == "encode-one":
+        return pool("encode", cores()).submit(torch.no_grad()(job)).result()
+    return job()
 
 
 def own_stream(device: torch.device) -> AbstractContextManager[Any]:
@@ -148,9 +206,7 @@ def crops_at_a_time(weights: int, size: tuple[int, int], device: torch.device) -
     return min(_MOST_GPU_CROPS, 1 << (fitting.bit_length() - 1))
 
 
-def run_encoder(encode: Callable[[Tensor], Tensor], crops: Tensor, device: torch.device, most: int) -> Tensor:
-    if device.type == "cpu":
-        return _one_by_one(encode, crops)
+def run_on_gpu(encode: Callable[[Tensor], Tensor], crops: Tensor, device: torch.device, most: int) -> Tensor:
     if device.type == "cuda" and crops.device.type == "cpu":
         crops = crops.pin_memory()
     return torch.cat([_fitting(encode, part, device) for part in crops.split(most)])

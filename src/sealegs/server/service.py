@@ -117,7 +117,8 @@ class Service:
                 self._check_wanted()
                 yield item
 
-        return self.template.encode(while_wanted())
+        # The encoder is quicker for a frame that it knows to be alone.
+        return self.template.encode(while_wanted() if items[1:] else list(while_wanted()))
 
     def _encode_all(self, items: Sequence[Item]) -> Source:
         """A reply to answers has no rows in which to say that one was lost."""
