@@ -9,10 +9,11 @@ import zlib
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import IO, Any, NamedTuple, Self
 
 from sealegs.errors import DamagedArchiveError, brief
 from sealegs.inputs.decoding import read_image_file
@@ -56,49 +57,87 @@ def _member(
     return Item(name, partial(read_image_file, name, size, open_file), stamp=lambda: stamp)
 
 
+class _ZipMember(NamedTuple):
+    name: str
+    place: int
+    """This is its place in the zip's own index."""
+    offset: int
+    size: int
+    is_encrypted: bool
+
+
 class Zip(Archive):
-    """Its images are sorted by path, as those of the folder that it was made from would be."""
+    """Its images are sorted by path, as those of the folder that it was made from would be.
+
+    Python is slow to parse a zip's index, so a pass opens the zip only if it reads an image.
+    """
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        self.size = sum(1 for _ in self._items())
+        self._list_members()
 
     def random_access(self) -> RandomAccess:
-        return RandomAccess.of([item.read for item in self._items(partial(_from_zip, self.path))])
+        return RandomAccess.of(
+            [item.read for item in self._read_from(lambda: _kept_open(self.path, _state_of(self.path)))]
+        )
 
-    def _items(self, opener: Callable[[zipfile.ZipInfo], IO[bytes]] | None = None) -> Iterator[Item]:
-        stamp, skipped = file_stamp(self.path), Counter[str]()
-        try:
-            archive = zipfile.ZipFile(self.path)
-        except (*_DAMAGE, NotImplementedError) as error:
-            raise DamagedArchiveError(f"cannot read {self.path} as a zip file: {brief(error)}") from error
-        with archive:
-            for info in sorted(archive.infolist(), key=_zip_name):
+    def _items(self) -> Iterator[Item]:
+        with ExitStack() as opened:
+            yield from self._read_from(cache(lambda: opened.enter_context(_open_zip(self.path))))
+
+    def _read_from(self, archive: Callable[[], zipfile.ZipFile]) -> Iterator[Item]:
+        def open_member(member: _ZipMember) -> IO[bytes]:
+            infos = archive().infolist()
+            if member.place >= len(infos) or _zip_name(infos[member.place]) != member.name:
+                raise DamagedArchiveError("the zip has changed since it was opened")
+            return archive().open(infos[member.place])
+
+        stamp = file_stamp(self.path)
+        if self._state != _state_of(self.path):
+            self._list_members()
+        for member in self._members:
+            if member.is_encrypted:
+                yield Item.failed(member.name, "the file is encrypted")
+            else:
+                yield _member(member.name, member.size, partial(open_member, member), stamp, member.offset)
+
+    def _list_members(self) -> None:
+        state, members, skipped = _state_of(self.path), [], Counter[str]()
+        with _open_zip(self.path) as archive:
+            for place, info in enumerate(archive.infolist()):
                 if (name := _zip_name(info)).endswith("/"):
                     continue
-                if extension(name) in PHOTO_EXTENSIONS and not _can_unpack(info.compress_type):
+                if not _can_unpack(info.compress_type) and extension(name) in PHOTO_EXTENSIONS:
                     method = zipfile.compressor_names.get(info.compress_type, "an unknown method")  # type: ignore[attr-defined]
                     raise DamagedArchiveError(
                         f"{self.path} is packed with {method}, which is not read; unpack it first"
                     )
                 if kind := clutter_kind(name, partial(_zip_head, archive, info)):
                     skipped[kind] += 1
-                elif info.flag_bits & _ENCRYPTED_FLAG:
-                    yield Item.failed(name, "the file is encrypted")
                 else:
-                    yield _member(
-                        name, info.file_size, partial(opener or archive.open, info), stamp, info.header_offset
-                    )
-        self.skipped = skipped
+                    is_encrypted = bool(info.flag_bits & _ENCRYPTED_FLAG)
+                    members.append(_ZipMember(name, place, info.header_offset, info.file_size, is_encrypted))
+        self._state, self._members, self.size, self.skipped = state, sorted(members), len(members), skipped
 
 
-def _from_zip(path: Path, info: zipfile.ZipInfo) -> IO[bytes]:
-    return _open_zip(path, path.stat().st_mtime_ns).open(info)
+def _state_of(path: Path) -> tuple[int, ...]:
+    try:
+        found = path.stat()
+    except OSError as error:
+        raise DamagedArchiveError(f"cannot read {path}: {brief(error)}") from error
+    return found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
+def _open_zip(path: Path) -> zipfile.ZipFile:
+    try:
+        return zipfile.ZipFile(path)
+    except (*_DAMAGE, NotImplementedError) as error:
+        raise DamagedArchiveError(f"cannot read {path} as a zip file: {brief(error)}") from error
 
 
 @lru_cache(_ZIPS_KEPT_OPEN)
-def _open_zip(path: Path, _modified: int) -> zipfile.ZipFile:
-    return zipfile.ZipFile(path)
+def _kept_open(path: Path, _state: tuple[int, ...]) -> zipfile.ZipFile:
+    return _open_zip(path)
 
 
 @cache
@@ -115,7 +154,7 @@ def _zip_name(info: zipfile.ZipInfo) -> str:
     """macOS and Linux write UTF-8 names without the flag that says so."""
     name = info.filename.replace("\\", "/")
     try:
-        return name if info.flag_bits & _UTF8_FLAG else name.encode("cp437").decode()
+        return name if name.isascii() or info.flag_bits & _UTF8_FLAG else name.encode("cp437").decode()
     except UnicodeError:
         return name
 

@@ -7,7 +7,7 @@ import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO
 
 from sealegs.errors import SealegsError, brief
@@ -34,7 +34,7 @@ _PATHS_TRIED = 100
 
 
 def extension(name: str) -> str:
-    return PurePosixPath(name).suffix.lower()
+    return os.path.splitext(name)[1].lower()  # noqa: PTH122  # Path takes five times as long.
 
 
 def is_archive(name: str) -> bool:

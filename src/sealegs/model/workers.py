@@ -162,7 +162,7 @@ def _traced(job: Callable[[], Tensor]) -> tuple[Tensor, set[int]]:
     class Tracing(TorchFunctionMode):
         def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
             if isinstance(result := func(*args, **(kwargs or {})), Tensor) and not result.is_mkldnn:
-                checksums.add(zlib.crc32(result.detach().float().contiguous().numpy()))
+                checksums.add(zlib.crc32(result.detach().float().numpy().tobytes()))
             return result
 
     with Tracing():
