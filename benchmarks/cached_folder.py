@@ -9,8 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from image_sets import model_named, read_set, stored
-from keel_cost import look_alikes
-from labelled import EmbeddedSet
+from labelled import EmbeddedSet, look_alikes
 
 from sealegs import Cache, Folder
 from sealegs.inputs.feature_store import FeatureStore
@@ -19,7 +18,7 @@ from sealegs.inputs.source import digest
 MODEL = "SigLIP2"
 
 
-def cached_folder(data: Path, store: Path, size: int) -> tuple[Path, Path, list[str], list[str]]:
+def cached_folder(data: Path, store: Path, size: int, model=None) -> tuple[Path, Path, list[str], list[str]]:
     """Give the folder, its cache, the classes and each row's true label. All are kept in `store`."""
     images, folder, cache = read_set(data, "eurosat"), store / f"cached-{size}", store / f"cache-{size}"
     labels = [images.classes[images.labels[row % len(images.files)]] for row in range(size)]
@@ -31,7 +30,7 @@ def cached_folder(data: Path, store: Path, size: int) -> tuple[Path, Path, list[
             file.write_bytes(content := contents[row % len(contents)] + row.to_bytes(4))
             digests.append(digest(content))
         time.sleep(2)  # A file that is newer has no stamp.
-        model = model_named(MODEL)
+        model = model or model_named(MODEL)
         with closing(FeatureStore(Cache(cache), model, model.embedding_features)) as features:
             for item, key, row in zip(Folder(folder).items(), digests, look_alikes(whole, size), strict=True):
                 features.put(key, item.current_stamp(), {"embedding": row / np.linalg.norm(row)})

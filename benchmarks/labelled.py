@@ -1,13 +1,18 @@
 """What the benchmarks share: labelled data in the layout that docs/benchmarks.md describes."""
 
 import json
+import os
+import platform
+import re
 import resource
 import sys
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
+import torch
 
 from sealegs.inputs.encoder import encode
 from sealegs.inputs.source import Images
@@ -45,6 +50,26 @@ def only_classes(whole: EmbeddedSet, kept: list[int]) -> EmbeddedSet:
 def embeddings_of(images, model) -> np.ndarray:
     chunks = encode(Images(images), model, model.embedding_features)
     return np.concatenate([chunk.batch.embeddings for chunk in chunks])
+
+
+def look_alikes(stream: EmbeddedSet, count: int) -> np.ndarray:
+    """The set's embeddings over and over, with enough noise that none is a twin of another."""
+    rows = np.random.default_rng(count).standard_normal((count, stream.embeddings.shape[1]), np.float32)
+    rows *= 0.015
+    for start in range(0, count, len(stream.embeddings)):
+        rows[start : start + len(stream.embeddings)] += stream.embeddings[: count - start]
+    return rows
+
+
+def hardware(device):
+    info = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
+    processor = next(iter(re.findall(r"model name\s*: (.*)", info)), platform.processor())
+    gpu = f", {torch.cuda.get_device_name(device)}" if "cuda" in device else ""
+    return (
+        f"{processor} ({torch.backends.cpu.get_cpu_capability()}), {os.cpu_count()} cores, "
+        f"{torch.get_num_threads()} threads{gpu}; torch {torch.__version__}, "
+        f"open_clip {version('open_clip_torch')}"
+    )
 
 
 def print_header(*cells: str) -> None:

@@ -5,13 +5,9 @@ python benchmarks/speed.py FOLDER_OF_JPEGS
 
 import argparse
 import json
-import os
-import platform
 import random
-import re
 import subprocess
 import sys
-import tempfile
 import time
 from collections import defaultdict
 from contextlib import ExitStack, contextmanager
@@ -23,7 +19,7 @@ import contenders
 import numpy as np
 import open_clip
 import torch
-from labelled import print_header, print_row
+from labelled import hardware, print_header, print_row
 from PIL import Image
 
 from sealegs import Classifier
@@ -36,7 +32,7 @@ TITLES = {
     "default": "(d) keel",
 }
 BATCH_SIZES = (1, 2, 4, 8, 16, 32, 64, 128, 256)
-PARTS = ("rates", "large", "card")
+PARTS = ("rates", "card")
 
 
 @contextmanager
@@ -118,49 +114,6 @@ def compare(files, setting, batch, options):
         print_row(*setting[:2], title, *(f"{x:.2f}" for x in figures), f"{median(firsts[name]):.1f}")
 
 
-def mosaic(files, draws):
-    """Of photos at their own size. One enlarged photo would make a far smaller and quicker file."""
-    sheet = Image.new("RGB", (4000, 3000))
-    for top in range(0, sheet.height, 200):
-        left = 0
-        while left < sheet.width:
-            with Image.open(draws.choice(files)) as photo:
-                sheet.paste(photo, (left, top))
-                left += photo.width
-    return sheet
-
-
-def large(files, options):
-    print_header("Model", "Quality", "MB a file", "Decoding, ms", "Small files", "12 megapixels", "Share")
-    with tempfile.TemporaryDirectory() as folder:
-        draws = random.Random(0)
-        sets = {quality: [Path(folder, f"{quality}-{n}.jpg") for n in range(100)] for quality in (90, 75)}
-        for number in range(100):
-            sheet = mosaic(files, draws)
-            for quality, big in sets.items():
-                sheet.save(big[number], quality=quality)
-        assert len({file.read_bytes() for file in sets[75]}) == 100, "a twin would come from the cache"
-        for backbone in options.models:
-            with started("default", backbone, 10, options.device) as label:
-                label(files[:8])
-                each_turn = (files[:100], *sets.values())
-                turns = [[label(each)[0] for each in each_turn] for _ in range(options.rounds)]
-            small_rate, *big_rates = 100 / np.median(turns, axis=0)
-            for (quality, big), rate in zip(sets.items(), big_rates, strict=True):
-                size = np.mean([file.stat().st_size for file in big]) / 1e6
-                figures = (size, 1000 * median(map(seconds_to_decode, big)), small_rate, rate)
-                print_row(backbone, quality, *(f"{x:.1f}" for x in figures), f"{rate / small_rate:.0%}")
-
-
-def seconds_to_decode(file):
-    """By Pillow alone, at its smallest scale."""
-    began = time.perf_counter()
-    with Image.open(file) as image:
-        image.draft(None, (1, 1))
-        image.load()
-    return time.perf_counter() - began
-
-
 def card(files, options):
     """SCP on 50,000 decoded images at 1,000 classes."""
     if "cuda" not in options.device:
@@ -173,17 +126,6 @@ def card(files, options):
     labelled = sum(map(len, classifier.iter_step(islice(cycle(frames), 50_000))))
     seconds, peak = time.perf_counter() - began, torch.cuda.max_memory_reserved() / 1e9
     print(f"SCP on {labelled:,} decoded images at 1,000 classes: {seconds:.1f} s and {peak:.2f} GB.")
-
-
-def hardware(device):
-    info = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
-    processor = next(iter(re.findall(r"model name\s*: (.*)", info)), platform.processor())
-    gpu = f", {torch.cuda.get_device_name(device)}" if "cuda" in device else ""
-    return (
-        f"{processor} ({torch.backends.cpu.get_cpu_capability()}), {os.cpu_count()} cores, "
-        f"{torch.get_num_threads()} threads{gpu}; torch {torch.__version__}, "
-        f"open_clip {open_clip.__version__}"
-    )
 
 
 def main():
@@ -206,7 +148,7 @@ def main():
     print(hardware(options.device))
     for part in options.parts:
         print()
-        {"rates": rates, "large": large, "card": card}[part](files[:1024], options)
+        {"rates": rates, "card": card}[part](files[:1024], options)
 
 
 if __name__ == "__main__":

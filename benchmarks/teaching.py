@@ -1,25 +1,20 @@
-"""What answers do beside accuracy, how often --min-accuracy keeps its promise, and what teaching costs.
+"""What answers do beside accuracy, and how often --min-accuracy keeps its promise.
 
 python benchmarks/teaching.py corrections|none|names|confidence|audits FILE.parquet...
-python benchmarks/teaching.py cost DATA STORE [IMAGES...]
 """
 
 import sys
-import tempfile
-import time
 import warnings
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
-from cached_folder import cached_folder
-from labelled import EmbeddedSet, peak_gigabytes, print_header, print_row
+from labelled import EmbeddedSet, print_header, print_row
 
 from sealegs import (
     Classifier,
     Embeddings,
-    Folder,
     Tally,
     WeakMatchWarning,
     draw_audit,
@@ -178,48 +173,7 @@ def audits(files: list[Path]) -> None:
             print_row(file.stem, f"{accuracy(hits):.1f}", checks, *figures)
 
 
-def cost(arguments: list[Path]) -> None:
-    """Learning is put off until a label is wanted, so each time takes in one `predict`."""
-    data, store, *sizes = arguments
-    print_header(
-        "Images", "Answers", "Teaching them", "One more", "Choosing 50", "Labelling all", "Peak GB", "State"
-    )
-    for size in [int(each.name) for each in sizes] or (100_000, 1_000_000):
-        folder, cache, classes, labels = cached_folder(data, store, size)
-        images, order = Folder(folder), np.random.default_rng(0).permutation(size)
-        keel = Classifier(classes, cache=cache).fit(images)
-
-        def teach(rows: np.ndarray, keel=keel, images=images, labels=labels) -> None:
-            files = [images.path / images.files[row] for row in rows]
-            keel.teach(files, [labels[row] for row in rows]).predict(files[:1])
-
-        for answers in (1000, size // 20):
-            first = _seconds(teach, order[keel.answer_count : answers - 5])
-            more = np.median([_seconds(teach, order[row : row + 1]) for row in range(answers - 5, answers)])
-            times = (
-                first,
-                more,
-                _seconds(keel.suggest, images, 50),
-                _seconds(Tally, keel.iter_predict(images)) if answers == 1000 else None,
-            )
-            with tempfile.TemporaryDirectory() as scratch:
-                keel.save(state := Path(scratch, "state"))
-                memory = f"{peak_gigabytes():.1f}", f"{state.stat().st_size / 1e6:.0f} MB"
-            print_row(
-                f"{size:,}",
-                f"{keel.answer_count:,}",
-                *(f"{each:.2f} s" if each else "" for each in times),
-                *memory,
-            )
-
-
-def _seconds(call, *arguments) -> float:
-    started = time.perf_counter()
-    call(*arguments)
-    return time.perf_counter() - started
-
-
 if __name__ == "__main__":
     warnings.simplefilter("ignore", WeakMatchWarning)
-    parts = {part.__name__: part for part in (corrections, none, names, confidence, audits, cost)}
+    parts = {part.__name__: part for part in (corrections, none, names, confidence, audits)}
     parts[sys.argv[1]]([Path(each) for each in sys.argv[2:]])

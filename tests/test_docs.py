@@ -12,6 +12,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+from clips import write_clip
 
 from sealegs import demo
 from sealegs.cli import run
@@ -52,6 +53,7 @@ def readers_folder(photos, monkeypatch, tmp_path_factory):
         shutil.copytree(photos / source, copy)
     shutil.make_archive("shards/train-0", "tar", photos)
     shutil.copy(photos / "00.png", "frame.png")
+    write_clip("gate.mp4", 30)
     Path(".curlrc").write_text('fail\nnoproxy = "*"\n')
     Path("classes.txt").write_text("forest\nriver\n")
     Path("checked.csv").write_text("path,truth\n00.png,forest\n03.png,river\n")
