@@ -20,6 +20,7 @@ import sealegs
 SEALEGS = [sys.executable, "-m", "sealegs"]
 CLIENTS, STREAMS = 16, 4
 IMAGES_FOR_AN_ANSWER = 50
+_labelled = {}
 
 
 class Case(NamedTuple):
@@ -48,8 +49,10 @@ def library(call, *, after_labelling=False, **options):
         classifier = sealegs.Classifier(given.classes, model=inputs.model, **options)
         opened = partial(sealegs.open_source, given.path, cache=given.cache)
         if after_labelling:
-            tally = sealegs.Tally(classifier.iter_fit_predict(images := opened()))
-            yield lambda: call(classifier, images, tally, given)
+            if given.path not in _labelled:
+                _labelled[given.path] = classifier, sealegs.Tally(classifier.iter_fit_predict(opened()))
+            fitted, tally = _labelled[given.path]
+            yield partial(call, fitted.copy(), opened(), tally, given)
         else:
             yield lambda: call(classifier, opened())
 

@@ -18,6 +18,7 @@ from sealegs.methods.keel.sequence import (
     largest_loans,
     messages,
 )
+from sealegs.methods.keel.whitening import Whitening
 
 
 def around_classes(keel, sizes, pull, seed=0):
@@ -184,6 +185,19 @@ def test_queued_frames_get_the_same_bits_however_they_came(model):
         ]
         assert np.array_equal(found[0], found[1])
         assert np.array_equal(found[0], found[2])
+
+
+@pytest.mark.parametrize("count", [1, 2, 5, 60])
+def test_a_whitening_has_the_dot_products_of_its_formula_with_few_images_or_many(count):
+    points, weights = vectors(count).astype(float), np.linspace(1, 2, count)
+    centred = points - np.average(points, axis=0, weights=weights)
+    covariance = centred.T * (weights / weights.sum()) @ centred
+    inverse = np.linalg.inv(covariance + max(3 * covariance.trace() / 16, 1e-6) * np.eye(16))
+    others = vectors(9, seed=1) - np.average(points, axis=0, weights=weights)
+    cut = np.minimum(1, np.sqrt((covariance @ inverse).trace() / (others @ inverse * others).sum(axis=1)))
+    whitening = Whitening(torch.from_numpy(vectors(count)), torch.from_numpy(weights).float())
+    found = whitening(torch.from_numpy(vectors(9, seed=1)))
+    np.testing.assert_allclose(found @ found.T, np.outer(cut, cut) * (others @ inverse @ others.T), atol=1e-4)
 
 
 def test_the_chain_equals_the_sum_over_all_paths():

@@ -12,7 +12,7 @@ _METHODS_FOLDER = Path(methods.__file__).parent
 
 # Stored runs name each method by its digest at 0.1.0. While `methods/` has this digest, those still hold.
 # After an edit there, put in the new digest, and delete the line of any method whose results have changed.
-CHECKED_SOURCE = "c148dd41882d1fb2"
+CHECKED_SOURCE = "1d5cf347185f22b4"
 _RELEASED = {
     "cotta": "78c77eeb3a012c14",
     "memo": "4004c9200aa6a149",

@@ -18,7 +18,7 @@ from sealegs.model.devices import own_torch_modes
 
 _ON_X86 = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
 # oneDNN builds and keeps a kernel of most of a megabyte for each new shape, and a stream has thousands.
-_LEAST_MULTIPLICATIONS, _LEAST_FOR_ONE_ROW = 4e8, 5e5
+_LEAST_MULTIPLICATIONS, _LEAST_FOR_ONE_ROW = 2e8, 5e5
 
 
 def _probe(trial: Callable[[], object]) -> Callable[[], bool]:

@@ -255,15 +255,15 @@ class Keel(TeachableMethod[KeelOptions]):
         self._gate = self._gate or Gate(self._rivals, images, self.zero_shot_logits(images))
         return self._gate
 
-    def _margins(self, images: Batch, queue: Batch | None = None) -> Tensor:
-        if not len(images) or (gate := self._gate_with(queue)) is None:
+    def _margins(self, images: Batch, gate: Gate | None = None) -> Tensor:
+        if not len(images) or (gate := gate or self._gate_with(None)) is None:
             return torch.full([len(images)], _MARGIN_WITH_NO_GATE, device=self.model.device)
         parts = (images[start : start + _ROWS_AT_A_TIME] for start in range(0, len(images), _ROWS_AT_A_TIME))
         return torch.cat([gate.margins(part, self.zero_shot_logits(part)) for part in parts])
 
-    def _known(self, batch: Batch, queue: Batch | None = None) -> Batch:
+    def _known(self, batch: Batch, gate: Gate | None = None) -> Batch:
         """Leave the strangers out."""
-        return batch[self._margins(batch, queue) >= 0]
+        return batch[self._margins(batch, gate) >= 0]
 
     def _images(self) -> Batch:
         return Batch.join([self._memory.images, self._guests]) if len(self._guests) else self._memory.images
@@ -278,9 +278,10 @@ class Keel(TeachableMethod[KeelOptions]):
         consensus = of_memory = self._of_memory()
         if queue and of_memory and len(of_memory.own_scores) >= _LEAST_FOR_A_BASE:
             return self._beside_queue(of_memory, logits, queue)
-        if queue and len(unseen := self._known(self._memory.unseen(queue), queue)):
+        gate = self._gate_with(queue)
+        if queue and len(unseen := self._known(self._memory.unseen(queue), gate)):
             consensus = self._fitted(Batch.join([self._images(), unseen]))
-        margins = self._margins(batch, queue)
+        margins = self._margins(batch, gate)
         if consensus is None:
             return margins, None
         rows = consensus.graph.rows(batch, logits)

@@ -11,18 +11,16 @@ from torch.nn.functional import embedding_bag, normalize
 
 from sealegs.batch import Batch
 from sealegs.methods.keel.memory import TWIN_COSINE, twins
+from sealegs.methods.keel.whitening import Whitening
 from sealegs.model.onednn import dot_products
 
-_RIDGE_IN_MEAN_EIGENVALUES = 3.0
-# One image, or images that are nearly alike, have no spread to scale by.
-_LEAST_RIDGE = 1e-6
 _NEIGHBOURS = 30
 # An image's twins are among its very nearest, so only those need be compared with it again.
 _MOST_TWINS = 4
 _LINK_TO_NOTHING = 0.1
 _MOST_VOICES_A_CLASS = 50.0
 _NEGLIGIBLE = 1e-12
-_ROWS_AT_A_TIME = 512
+_ROWS_AT_A_TIME, _BLOCKS_KEPT = 512, 8
 
 
 def assign(scores: Tensor) -> Tensor:
@@ -34,27 +32,6 @@ def assign(scores: Tensor) -> Tensor:
 def voices_of(assignments: Tensor, counts: Tensor) -> Tensor:
     """Weigh each image so that a flood of one class, as from a still camera, cannot drown the rest."""
     return assignments @ (_MOST_VOICES_A_CLASS / (counts + _MOST_VOICES_A_CLASS))
-
-
-class Whitening:
-    """Coordinates in which what all the images share, and their few largest differences, count for less."""
-
-    def __init__(self, points: Tensor, weights: Tensor) -> None:
-        d, shares = points.shape[1], weights / weights.sum()
-        self._centre = shares @ points
-        deviations = points - self._centre
-        # Not every device has the decomposition. The ridge keeps it well within float32.
-        covariance = dot_products(deviations.T * shares, deviations.T).cpu()
-        ridge = max(_RIDGE_IN_MEAN_EIGENVALUES * float(covariance.trace()) / d, _LEAST_RIDGE)
-        identity = torch.eye(d)
-        root = torch.linalg.cholesky(covariance + ridge * identity)
-        axes = torch.linalg.solve_triangular(root, identity, upper=False).contiguous()
-        self._axes = axes.to(points.device)
-        self._usual_length = float((dot_products(axes, covariance) * axes).sum().clamp(min=0).sqrt())
-
-    def __call__(self, points: Tensor) -> Tensor:
-        """A result is cut to the usual length, so that a strange image brings bounded evidence."""
-        return dot_products(points - self._centre, self._axes).renorm(2, 0, self._usual_length)
 
 
 @dataclass(frozen=True)
@@ -97,7 +74,7 @@ class Graph:
         self._whitenings, self._embeddings = _whitenings(images, logits), images.embeddings
         features = self._features(images)
         self._directions = normalize(features, dim=1)
-        nearest = Nearest.join(self._among_its_own(features, rows) for rows in _pieces(len(features)))
+        nearest = Nearest.join(self._among_its_own(features))
         self.radii = nearest.cosines[:, -1]
         self.own = linked(logits, nearest, self.radii)
 
@@ -106,7 +83,8 @@ class Graph:
         return linked(logits, self.nearest(images), self.radii)
 
     def nearest(self, images: Batch) -> Nearest:
-        return Nearest.join(self._nearest(images[rows]) for rows in _pieces(len(images)))
+        starts = range(0, len(images), _ROWS_AT_A_TIME)
+        return Nearest.join(self._nearest(images[start : start + _ROWS_AT_A_TIME]) for start in starts)
 
     def likeness(self, features: Tensor) -> Tensor:
         """The cosine of each pair of frames, in standard deviations of that of two images at random."""
@@ -125,10 +103,17 @@ class Graph:
     def _features(self, images: Batch) -> Tensor:
         return torch.cat([whiten(images.tensors[name]) for name, whiten in self._whitenings.items()], dim=1)
 
-    def _among_its_own(self, features: Tensor, rows: slice) -> Nearest:
-        cosines = dot_products(self._directions[rows], self._directions)
-        cosines.diagonal(rows.start).zero_()
-        return _closest(features[rows], cosines, torch.ones_like(cosines[:, 0], dtype=torch.bool))
+    def _among_its_own(self, features: Tensor) -> Iterator[Nearest]:
+        """The cosines are symmetric, so each block is kept for its mirror image if that comes soon."""
+        blocks, kept = self._directions.split(_ROWS_AT_A_TIME), dict[tuple[int, int], Tensor]()
+        for i, (rows, own) in enumerate(zip(blocks, features.split(_ROWS_AT_A_TIME), strict=True)):
+            parts = [
+                kept.pop((j, i)).T if (j, i) in kept else dot_products(rows, others)
+                for j, others in enumerate(blocks)
+            ]
+            kept.update({(i, j): parts[j] for j in range(i + 1, min(i + _BLOCKS_KEPT, len(blocks)))})
+            parts[i].fill_diagonal_(0)
+            yield _closest(own, torch.cat(parts, dim=1), torch.ones_like(rows[:, 0], dtype=torch.bool))
 
     def _nearest(self, images: Batch) -> Nearest:
         features = self._features(images)
@@ -180,10 +165,6 @@ def _closest(features: Tensor, cosines: Tensor, has_twin: Tensor, places: Tensor
     cosines, columns = cosines.topk(min(_NEIGHBOURS, cosines.shape[1]), dim=1)
     places = columns if places is None else places.gather(1, columns)
     return Nearest(features, cosines.clamp(min=0), places, has_twin)
-
-
-def _pieces(count: int) -> Iterator[slice]:
-    return (slice(start, start + _ROWS_AT_A_TIME) for start in range(0, count, _ROWS_AT_A_TIME))
 
 
 def _whitenings(images: Batch, logits: Tensor) -> dict[str, Whitening]:
