@@ -8,6 +8,7 @@ import shutil
 from fractions import Fraction
 from pathlib import Path
 
+import av
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -25,6 +26,7 @@ KINDS = {
     "plain.mkv": {},
     "plain.ts": {},
     "open-groups.mp4": {"x264-params": "open-gop=1:b-adapt=0:scenecut=0", "muxing": FRONT_INDEX},
+    "strips.mp4": {"x264-params": "intra-refresh=1:b-adapt=0:scenecut=0:bframes=3", "muxing": FRONT_INDEX},
     "hevc.mov": {
         "codec": "libx265",
         "preset": "ultrafast",
@@ -126,6 +128,29 @@ def test_damage_costs_only_the_frames_near_it_and_gets_a_row(clips, tmp_path, ki
     assert video.reader.DAMAGED in dict(found).values() or (kind, damage) == ("plain.ts", "cut")
 
 
+def test_a_keyframe_that_lost_part_of_itself_on_the_way_is_not_trusted(clips, tmp_path):
+    with av.open(clips["plain.ts"]) as container:
+        keyframes = [packet for packet in container.demux() if packet.is_keyframe]
+        start, row = keyframes[2].pos + 3 * 188, (keyframes[2].pts - keyframes[0].pts) // 3600
+    content = clips["plain.ts"].read_bytes()
+    (file := tmp_path / "lossy.ts").write_bytes(content[:start] + content[start + 188 :])
+    found = dict(frames_of(file, fps=25))
+    assert [found[(row + step) / 25] for step in (-10, 2, 40)] == [row - 10, video.reader.DAMAGED, row + 40]
+
+
+def test_the_last_frame_before_a_cut_ends_at_the_cut(clip):
+    os.truncate(clip, clip.stat().st_size // 2)
+    whole, lost = open_source(clip, fps=0.1).items()
+    assert 3 < whole.frame.end < 5
+    assert shown(lost) == video.reader.DAMAGED
+
+
+def test_a_folder_of_archives_and_clips_gives_both(photos, clip):
+    shutil.make_archive((folder := photos.with_name("mixed")) / "shard", "zip", photos / "a")
+    shutil.move(clip, folder)
+    assert [open_source(folder, fps=fps).size for fps in (None, 1)] == [4, 12]
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -160,7 +185,7 @@ def test_a_clip_that_cannot_be_opened_costs_one_row(sealegs, clip):
 def test_a_folder_s_clips_need_fps_and_named_ones_do_not(sealegs, photos, clip):
     shutil.copy(clip, photos / "a" / "05.mp4")
     done = sealegs("classify", "photos", "--classes", NAMES, "-o", "stills.jsonl")
-    assert "1 .mp4; clips in a folder are read only with --fps" in done.err
+    assert "1 .mp4; clips are read from a folder if you give --fps 1" in done.err
     assert "time" not in json.loads(Path("stills.jsonl").read_text().splitlines()[0])
     done = sealegs("classify", "photos", "--classes", NAMES, "--fps", 0.25)
     assert "Skipped" not in done.err
@@ -241,7 +266,7 @@ def test_segments_need_a_clip_and_a_file_of_their_own(sealegs, clip):
 
 
 def test_frames_are_taught_shown_sorted_and_scored(sealegs, clip):
-    Path("answers.csv").write_text(f"path,label\ngate.mp4#t=2.000,river\n{clip}#t=5.000,forest\n")
+    Path("answers.csv").write_text(f"path,label\ngate.mp4#t=2,river\n{clip}#t=5.000,forest\n")
     command = ["classify", "gate.mp4", "--classes", NAMES]
     done = sealegs(
         *command, "--labels", "answers.csv", "--report", "r.html", "--link-into", "sorted", "--ask", 2

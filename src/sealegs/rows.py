@@ -86,7 +86,8 @@ class FileCounts:
         return self.read + self.failed
 
     def failures_line(self) -> str:
-        return f"{count(self.failed, 'file')} failed{self._example() or '.'}"
+        noun = "image" if any(row.time is not None for row in self.first_failures) else "file"
+        return f"{count(self.failed, noun)} failed{self._example() or '.'}"
 
     def _example(self) -> str:
         return "".join(f", such as {row.path}: {row.error}" for row in self.first_failures[:1])
@@ -113,7 +114,7 @@ def describe_skipped(skipped: Mapping[str, int]) -> str:
     parts = [f"{skipped[kind]:,} {kind}" for kind in kinds[:_KINDS_SHOWN]]
     if others := sum(skipped[kind] for kind in kinds[_KINDS_SHOWN:]):
         parts.append(f"{others:,} of other kinds")
-    hint = "; clips in a folder are read only with --fps, such as --fps 1"
+    hint = "; clips are read from a folder if you give --fps 1, and never from an archive"
     return ", ".join(parts) + (hint if VIDEO_EXTENSIONS.intersection(kinds) else "")
 
 

@@ -197,7 +197,7 @@ def _open_folder(name: str, reading: _Reading) -> Source:
         return _with_clips(Files(root, sorted([*files, *clips]), skipped + others, root), {*clips}, reading)
 
     named_as_photos = (file for file in files if extension(file) in ("", *PHOTO_EXTENSIONS))
-    if not archives or clips or any(_starts_as_an_image(root / file) for file in named_as_photos):
+    if not archives or any(_starts_as_an_image(root / file) for file in named_as_photos):
         return loose(kinds_of(archives))
     opened = {
         each: _open_shard(root / each, reading.image_column)

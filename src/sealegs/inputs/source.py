@@ -253,6 +253,7 @@ class Images(Source):
         self._images = images
         self.size = len(images) if isinstance(images, Sized) else None
         self.is_live = self.size is None
+        self.has_times = isinstance(images, list) and any(isinstance(i, Item) and i.frame for i in images)
 
     def items(self) -> Iterator[Item]:
         for place, image in enumerate(self._images):

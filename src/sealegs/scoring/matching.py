@@ -12,10 +12,12 @@ from sealegs.errors import SealegsError, quoted
 from sealegs.inputs.source import TIME_MARK, Item, Source, digest
 from sealegs.scoring.label_files import Known
 
+_TYPED_TIME = re.compile(rf"{TIME_MARK}(\d{{1,9}}(\.\d{{0,3}})?)$")
 _TIME = re.compile(rf"{TIME_MARK}\d+\.\d+")
 
 
 def _parts(path: str) -> tuple[str, ...]:
+    path = _TYPED_TIME.sub(lambda time: f"{TIME_MARK}{float(time[1]):.3f}", path)
     # A backslash is Windows's separator, unless it is the table's escape for a byte.
     parts = re.split(r"/|\\(?!x[89a-f][0-9a-f])", unicodedata.normalize("NFC", path))
     return tuple(part for part in parts if part not in ("", ".", ".."))

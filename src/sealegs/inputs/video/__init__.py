@@ -48,9 +48,8 @@ class Clip(Source):
     def _item(self, row: int) -> Item:
         if self._cause:
             return Item.failed(self.name, self._cause)
-        index = self._index
-        time, *later = index.samples["time"][row : row + 2].tolist()
+        index, sample = self._index, self._index.samples[row]
         frame = Frame(
-            time, later[0] if later else max(index.end, time), index.file, index.samples["digest"][row].item()
+            time := float(sample["time"]), float(sample["end"]), index.file, sample["digest"].item()
         )
         return Item(f"{self.name}{TIME_MARK}{time:.3f}", partial(read_frame, index, row), frame=frame)

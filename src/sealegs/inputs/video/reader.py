@@ -13,7 +13,8 @@ from PIL import Image
 
 from sealegs.errors import SealegsError
 from sealegs.inputs.video.container import MAX_FRAME_PIXELS, digest_of, open_clip_file
-from sealegs.inputs.video.index import LOST, Index, Keyframe
+from sealegs.inputs.video.index import Index
+from sealegs.inputs.video.packets import LOST, Keyframe
 from sealegs.model import workers
 
 if TYPE_CHECKING:

@@ -9,6 +9,9 @@ const LEAST_WIDTH = 128;
 const CAPTION_HEIGHT = 40;
 const LINES_AHEAD = 3;
 
+// A frame's time comes first, since a long name is cut short.
+const shortName = (path) => path.split("/").pop().replace(/^(.*)#t=(\d+\.\d+)$/, (_, clip, time) => `${Number(time)} s · ${clip}`);
+
 export class Grid {
   rows = [];
   selected = new Set();
@@ -151,7 +154,7 @@ export class Grid {
     fill(
       tile.querySelector(".caption"),
       el("div", el("bdi.label", nameOf(card)), el("span.quiet", sureness[card.status])),
-      el(".quiet", el("bdi", card.was && this.showsEarlierLabel ? `was ${card.was}` : card.path.split("/").pop())),
+      el(".quiet", el("bdi", card.was && this.showsEarlierLabel ? `was ${card.was}` : shortName(card.path))),
     );
   }
 }
