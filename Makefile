@@ -6,9 +6,9 @@ BIN := .venv/bin
 demo: .venv/.base
 	$(BIN)/sealegs demo
 
-# torch's idle threads would otherwise spin, and take the other process's time.
+# Each process keeps to one core, but for the tests of threads. Idle threads would otherwise spin.
 test: .venv/.extras
-	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2
+	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist worksteal
 
 lint: .venv/.extras
 	$(BIN)/ruff check .

@@ -25,6 +25,14 @@ def _shared_models_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture
+def two_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
 @pytest.fixture(scope="session")
 def model_folder(tmp_path_factory):
     return write_tiny_model(tmp_path_factory.mktemp("tiny"))

@@ -19,6 +19,8 @@ from sealegs.inputs import source
 from sealegs.model import workers
 from sealegs.model.image import ImageEncoder
 
+pytestmark = pytest.mark.usefixtures("two_threads")
+
 CLASSIFY = ["classify", "photos", "--classes", NAMES]
 
 

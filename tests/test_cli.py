@@ -107,7 +107,7 @@ def test_duplicate_classes_warn_in_one_line(sealegs):
     [
         ("classify missing --classes a,b", "no such folder or file: missing"),
         ("classify empty --classes a,b", "no images in the folder empty"),
-        ("classify kept.csv --classes a,b", "must be a folder, an image, or a .txt"),
+        ("classify kept.csv --classes a,b", "must be a folder, an image, a video clip, or a .txt"),
         ("classify photos e.parquet --classes a,b", "either images or embedding files"),
         ("classify photos --classes a,b --min-confidence 60", "from 0 to 1"),
         ("classify photos --classes a,b --no-cache --cache c", "not both"),

@@ -19,6 +19,8 @@ from sealegs.inputs.encoder import encode
 from sealegs.inputs.source import Images
 from sealegs.model import workers
 
+pytestmark = pytest.mark.usefixtures("two_threads")
+
 
 def read(model, images, **features):
     chunks = encode(Images(images), model, {**model.embedding_features, **features})
@@ -103,7 +105,6 @@ def test_threads_leave_the_settings_of_torch_pillow_and_warnings_as_they_were(mo
     np.testing.assert_array_equal(found[0], found[2])
 
 
-@pytest.mark.skipif(torch.get_num_threads() < 2, reason="needs two cores")
 @pytest.mark.parametrize("is_repeatable", [True, False])
 def test_a_lone_image_gets_every_core_only_if_that_changes_no_bit(is_repeatable):
     run, cores_used = workers.CpuRunner(), []

@@ -15,6 +15,8 @@ from sealegs.model import int8_vit, onednn, workers
 from sealegs.model.tiny import tiny_network, tiny_settings
 from sealegs.model.vit_layout import layout_of
 
+pytestmark = pytest.mark.usefixtures("two_threads")
+
 VIT = {"layers": 3, "width": 64, "patch_size": 8}
 SIGLIP = {"timm_model_name": "tiny_siglip", "timm_pool": "map", "timm_proj": "none"}
 DINOV2 = {"timm_model_name": "tiny_dinov2", "timm_pool": "token", "timm_proj": "none"}

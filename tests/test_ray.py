@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -11,9 +12,10 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 import torch
+from clips import write_clip
 from helpers import NAMES, SEALEGS, ids, noise_image
 
-from sealegs import SealegsError, open_source
+from sealegs import SealegsError, open_source, write_embeddings
 from sealegs.cluster import Cluster
 from sealegs.cluster.jobs import portions, shards_of
 from sealegs.cluster.session import Session, Workers
@@ -91,32 +93,54 @@ def archives(many, tmp_path):
         archive.add(many, "inside")
     shutil.make_archive(tmp_path / "two", "zip", many / "a")
     (tmp_path / "broken.zip").write_bytes(b"junk")
-    return ["one.tar.gz", "photos/b", "two.zip", "broken.zip"]
+    write_clip(tmp_path / "gate.mp4", 60)
+    return ["one.tar.gz", "photos/b", "two.zip", "gate.mp4", "broken.zip"]
 
 
-def test_the_table_is_a_single_process_s_though_workers_are_killed(sealegs, on_ray, many, monkeypatch):
+def test_the_table_is_a_single_process_s_though_workers_are_killed(sealegs, on_ray, archives, monkeypatch):
     Path("mortal.py").write_text(MORTAL)
     monkeypatch.setattr(sys, "path", [*sys.path])
-    command = ["classify", "photos", "--classes", NAMES, "--method", "mortal:Mortal", "--top-k", 4]
-    Path("answers.csv").write_text("path,label\n20.png,river\n21.png,none\n22.png,forest\n")
+    command = ["classify", *archives, "--classes", NAMES, "--method", "mortal:Mortal", "--top-k", 4]
+    Path("answers.csv").write_text("path,label\n20.png,river\n21.png,none\ngate.mp4#t=1,forest\n")
     command += ["--labels", "answers.csv"]
     single, shared = sealegs(*command), on_ray(*command)
     assert shared.stdout.count(",taught,") == 3
     assert shared.stdout.splitlines() == single.out.splitlines()
     assert "on cpu in fp32, on Ray" in shared.stderr
+    assert "Skipped 1 other file: 1 .txt" in shared.stderr
+    assert "deprecated" not in shared.stderr
     for stage in ("killed-encoding", "killed-labelling"):
         listening = set(json.loads(Path(stage).read_text()))
         assert listening
         assert listening <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
 
 
-def test_embed_gives_a_single_process_s_file_and_summary_from_archives(sealegs, on_ray, archives):
-    single = sealegs("embed", *archives, "-o", "single.parquet", "--no-cache").err
-    summary = on_ray("embed", *archives, "-o", "ray.parquet").stderr
-    assert pq.read_table("ray.parquet").equals(pq.read_table("single.parquet"), check_metadata=True)
-    assert summary.splitlines()[-2:] == single.splitlines()[-2:]
-    assert "deprecated" not in summary
-    assert "158 of them from the cache" in sealegs("embed", *archives, "-o", "again.parquet").err
+class InThisProcess(Session):
+    """Ray is slow to start, so only one test starts it. `hidden` is a mount that workers lack."""
+
+    hidden = None
+
+    def map(self, job, tasks, _, split):
+        job, tasks = pickle.loads(pickle.dumps((job, list(tasks))))
+        moved = self.hidden and Path(self.hidden).rename("unmounted")
+        results = [job()(shard) for task in tasks for shard in (split(task) if split else [task])]
+        if moved:
+            moved.rename(self.hidden)
+        return results
+
+
+@pytest.fixture
+def cluster():
+    return Cluster(
+        InThisProcess([torch.get_num_threads()], [0]), Workers(1, torch.get_num_threads(), 0), "cpu"
+    )
+
+
+def test_embed_gives_a_single_process_s_file_and_fills_the_cache(sealegs, model, archives, cluster):
+    sealegs("embed", *archives, "-o", "single.parquet", "--no-cache")
+    write_embeddings(open_source(*archives, cache=True), "shared.parquet", model, cluster=cluster)
+    assert pq.read_table("shared.parquet").equals(pq.read_table("single.parquet"), check_metadata=True)
+    assert "161 of them from the cache" in sealegs("embed", *archives, "-o", "again.parquet").err
 
 
 def test_shards_hold_every_item_in_order(sealegs, archives):
@@ -126,19 +150,9 @@ def test_shards_hold_every_item_in_order(sealegs, archives):
         assert [item.path for shard in shards for item in shard.items] == ids(source)
 
 
-@pytest.mark.parametrize("lacking", ["photos/b", "two.zip"])
-def test_a_worker_that_lacks_one_of_the_mounts_stops_the_run(sealegs, model, archives, lacking):
-    class WithoutIt(Session):
-        def map(self, job, tasks, _, split):
-            tasks = list(tasks)
-            moved = Path(lacking).rename("unmounted")
-            results = [job()(shard) for task in tasks for shard in (split(task) if split else [task])]
-            moved.rename(lacking)
-            return results
-
-    cluster = Cluster(
-        WithoutIt([torch.get_num_threads()], [0]), Workers(1, torch.get_num_threads(), 0), "cpu"
-    )
+@pytest.mark.parametrize("lacking", ["photos/b", "two.zip", "gate.mp4"])
+def test_a_worker_that_lacks_one_of_the_mounts_stops_the_run(sealegs, model, archives, cluster, lacking):
+    cluster.session.hidden = lacking
     with pytest.raises(SealegsError, match=f"cannot see {lacking}"):
         list(cluster.embed(open_source("photos/a", lacking), model, None))
 

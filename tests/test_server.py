@@ -25,6 +25,8 @@ from sealegs.server.service import Service
 from sealegs.server.state_folder import NAME_PATTERN, StateFolder
 from sealegs.state import read_state
 
+pytestmark = pytest.mark.usefixtures("two_threads")
+
 FRAMES = [saved(noise_image(seed)) for seed in range(24)]
 SCP = {"method": "scp", "batch_size": 5, "alpha": 2}
 
