@@ -43,10 +43,12 @@ def answers_of(given: Input) -> Path:
     return file
 
 
-def library(call, *, after_labelling=False, **options):
+def library(call, *, after_labelling=False, is_full=False, **options):
     @contextmanager
     def work(inputs: Inputs, given: Input):
         classifier = sealegs.Classifier(given.classes, model=inputs.model, **options)
+        if is_full:
+            classifier = sealegs.Classifier.load(inputs.full_state, inputs.model).with_classes(given.classes)
         opened = partial(sealegs.open_source, given.path, cache=given.cache)
         if after_labelling:
             if given.path not in _labelled:
@@ -201,7 +203,8 @@ def cases() -> list[Case]:
         *(Case("embed", "library", "cached", kind, library(embed)) for kind in ("folder", *archives)),
         Case("embed", "library", "cached", "video", library(embed), 0.002),
         Case("label", "library", "cached", "embeddings", library(label)),
-        Case("stream", "library", "cached", "folder", library(stream), 0.2),
+        Case("stream", "library", "cached", "folder", library(stream), 0.1),
+        Case("stream, memory full", "library", "cached", "folder", library(stream, is_full=True), 0.04),
         Case("teach", "library", "cached", "folder", later(teach)),
         Case("suggest", "library", "cached", "folder", later(suggest)),
         *(Case("report", "library", "cached", kind, later(report)) for kind in ("folder", "zip")),
