@@ -52,7 +52,7 @@ class Inputs:
 
     @cached_property
     def photos(self) -> list[Path]:
-        """Three in ten are of none of the classes, so that some are set aside."""
+        """Some are of none of the classes, and are set aside."""
         files = [
             *self.flowers.files[::2][:700],
             *sorted((self.data / "images" / "strangers").rglob("*.jpg"))[:175],
