@@ -148,11 +148,8 @@ class CpuRunner:
             self._same_bits[count] = shared <= own
             return embedding
         self._has_met_one = True
-        return (
-            (together if self._same_bits.get(count) and not together.unfinished else apart)
-            .submit(job)
-            .result()
-        )
+        may_share = self._same_bits.get(count) and not together.unfinished
+        return (together if may_share else apart).submit(job).result()
 
 
 def _traced(job: Callable[[], Tensor]) -> tuple[Tensor, set[int]]:
@@ -188,7 +185,8 @@ def own_stream(device: torch.device) -> AbstractContextManager[Any]:
 
 def _shut_down_shared_pools() -> None:
     """A thread that is inside torch when Python ends would abort the process."""
-    for shared in _pools.values():
+    # A lone image's job may still need the pool that was made before its own.
+    for shared in reversed([*_pools.values()]):
         shared.shutdown(cancel_futures=True)
 
 
