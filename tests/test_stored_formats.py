@@ -60,6 +60,15 @@ def test_a_version_2_state_keeps_its_answers_and_version_1_answers_are_read(vit)
     assert read_answers(STORED / "answers-v1.csv", images, classifier.classes)[1] == result.labels[:3]
 
 
+def test_version_1_embeddings_of_a_clip_keep_their_times():
+    """They are of a made-up clip of 40 frames."""
+    items = EmbeddingFile(STORED / "frames-v1.parquet").items()
+    assert [(item.id, *item.frame[:2]) for item in items] == [
+        ("gate.mp4#t=0.000", 0, 1),
+        ("gate.mp4#t=1.000", 1, 1.6),
+    ]
+
+
 def test_a_version_1_run_opens_finished_and_unfinished(vit):
     (path,) = (STORED / "runs-v1").glob("*.json")
     record, halfway = read_json(path, Record), read_json(path.with_suffix(".unfinished"), Outcome)
