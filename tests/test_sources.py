@@ -361,3 +361,15 @@ def test_each_image_in_a_parquet_file_has_a_row_and_a_path_of_its_own(classifier
 def test_a_list_as_powershell_writes_it(photos):
     (photos / "list.txt").write_bytes("00.png\r\né.png\r\n".encode("utf-16"))
     assert ids(open_source(photos / "list.txt")) == ["00.png", "é.png"]
+
+
+def test_rows_after_a_damaged_parquet_file_are_found_by_their_numbers(photos, tmp_path):
+    """Such a file gives fewer rows than it declares."""
+    images = [{"bytes": saved(noise_image(seed)), "path": f"{seed}.png"} for seed in range(40)]
+    pq.write_table(pa.table({"image": images}), file := tmp_path / "a.parquet", row_group_size=8)
+    start, content = pq.read_metadata(file).row_group(2).column(0).dictionary_page_offset, file.read_bytes()
+    file.write_bytes(content[:start] + bytes(64) + content[start + 64 :])
+    source = open_source(file, photos)
+    every = ids(source)
+    assert len(every) < source.size
+    assert [item.id for item in source.items_at([1, len(every) - 1])] == [every[1], every[-1]]

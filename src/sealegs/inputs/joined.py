@@ -41,7 +41,8 @@ class Joined(Source):
             yield from self._under(prefix, source.items())
 
     def items_at(self, rows: Sequence[int]) -> Iterator[Item]:
-        if self.size is None:
+        # Only files are sure to be as many as declared. A damaged Parquet file gives fewer rows.
+        if not self.has_files:
             yield from super().items_at(rows)
             return
         start = 0
