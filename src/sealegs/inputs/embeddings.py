@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -176,11 +177,8 @@ class Encoded(Source):
 
 def with_no_image(place: int, row: Row) -> Item:
     frame = None if row.time is None or row.end is None else Frame(row.time, row.end)
-    return Item(row.path or str(place), _no_image, has_path=row.path is not None, frame=frame)
-
-
-def _no_image() -> NoReturn:
-    raise SealegsError("only its embedding is stored")
+    failed = Item.failed(row.path or str(place), "only its embedding is stored")
+    return replace(failed, has_path=row.path is not None, frame=frame)
 
 
 def _as_matrix(array: ArrayLike | torch.Tensor) -> NDArray[Any]:
@@ -245,7 +243,7 @@ def _chunk(given: Sequence[Row], vectors: Mapping[str, NDArray[Any]]) -> Chunk:
         for (name, rows), own in zip(vectors.items(), lengths, strict=True)
     }
     rows = [
-        row if ok and row.error is None else row._replace(error=None if ok else row.error or _NO_DIRECTION)
+        row._replace(error=None if ok else row.error or _NO_DIRECTION)
         for row, ok in zip(given, usable.tolist(), strict=True)
     ]
     return Chunk(rows, Batch(units))

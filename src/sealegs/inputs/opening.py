@@ -12,7 +12,6 @@ from typing import NamedTuple
 from sealegs.batch import EMBEDDING
 from sealegs.cache import CacheChoice
 from sealegs.errors import DamagedArchiveError, SealegsError, brief
-from sealegs.extras import require_extra
 from sealegs.inputs.archives import Tar, Zip
 from sealegs.inputs.decoding import HEAD_BYTES, extension_for
 from sealegs.inputs.embeddings import EmbeddingFile
@@ -33,6 +32,7 @@ from sealegs.inputs.loose_files import (
 from sealegs.inputs.parquet import ParquetImages, image_columns, schema_of
 from sealegs.inputs.source import Source, printable_path, regular_size
 from sealegs.inputs.video import DEFAULT_FPS, Clip, check_fps
+from sealegs.inputs.video.container import require_pyav
 
 _LIST_EXTENSIONS = (".txt", ".lst", ".list")
 
@@ -61,7 +61,7 @@ def open_source(
     """
     if fps is not None:
         check_fps(fps)
-        require_extra("video", "reading video")
+        require_pyav()
     reading = _Reading(image_column, fps and float(fps))
     typed = [found for name in names for found in _expanded(os.fspath(name))]
     if len(typed) == 1:
@@ -131,7 +131,7 @@ def _open_one(name: str, reading: _Reading) -> Source:
     if not path.exists():
         raise SealegsError(f"no such folder or file: {name}")
     if is_clip(name):
-        require_extra("video", "reading video")
+        require_pyav()
         return _with_clips(*listed_files([name]), reading)
     if is_archive(name):
         return _open_archive(path, reading.image_column)

@@ -320,7 +320,7 @@ def file_stamp(file: Path) -> bytes | None:
     return ascii(facts).encode()
 
 
-def digest(content: bytes) -> bytes:
+def digest(content: bytes | memoryview) -> bytes:
     return hashlib.sha256(content).digest()[:16]
 
 

@@ -70,11 +70,12 @@ def write_embeddings(
     ):
         for chunk in rechunk(reporting(chunks, progress, "Encoding", source.size), _ROW_GROUP):
             counts.add(chunk.rows)
-            paths, errors, _, _, *times = zip(*chunk.rows, strict=True)
-            vectors = (_column(chunk, name) for name in features)
-            writer.write_table(
-                pa.table([paths, *vectors, errors, *times[: len(time_columns)]], schema=schema)
+            paths, errors = [row.path for row in chunk.rows], [row.error for row in chunk.rows]
+            times = (
+                ([row.time for row in chunk.rows], [row.end for row in chunk.rows]) if time_columns else ()
             )
+            vectors = (_column(chunk, name) for name in features)
+            writer.write_table(pa.table([paths, *vectors, errors, *times], schema=schema))
         counts.check_some_read(source.skipped)
     return counts
 

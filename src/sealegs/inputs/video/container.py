@@ -1,12 +1,11 @@
 """Opens a video file with PyAV, so that nothing but that file is read."""
 
-import hashlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sealegs.errors import SealegsError, brief
 from sealegs.extras import require_extra
-from sealegs.inputs.source import regular_size
+from sealegs.inputs.source import digest, regular_size
 
 if TYPE_CHECKING:
     from av import Packet, VideoStream
@@ -18,8 +17,12 @@ _FORMATS = "mov,matroska,avi,mpegts,mpeg,mpegvideo,asf,flv,ogg,mxf,h264,hevc"
 MAX_FRAME_PIXELS = 70_000_000
 
 
-def open_clip_file(file: Path) -> "tuple[InputContainer, VideoStream]":
+def require_pyav() -> None:
     require_extra("video", "reading video")
+
+
+def open_clip_file(file: Path) -> "tuple[InputContainer, VideoStream]":
+    require_pyav()
     import av
 
     if not regular_size(file):
@@ -42,4 +45,4 @@ def open_clip_file(file: Path) -> "tuple[InputContainer, VideoStream]":
 
 
 def digest_of(packet: "Packet[Any]") -> bytes:
-    return hashlib.sha256(memoryview(packet)).digest()[:16]
+    return digest(memoryview(packet))

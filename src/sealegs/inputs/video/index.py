@@ -1,4 +1,4 @@
-"""Chooses a clip's frames from its packets alone. Nothing is decoded, so frames in the cache cost little.
+"""Chooses a clip's frames from its packets alone. They are not decoded, so cached frames cost little.
 
 At each tick, 1 / fps seconds apart, the frame that is on the screen is taken, unless the tick before took it.
 """
